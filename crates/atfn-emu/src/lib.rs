@@ -1,0 +1,1 @@
+//! A strict software NIC with flow steering that keeps packets in order.

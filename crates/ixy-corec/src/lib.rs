@@ -1,0 +1,1 @@
+//! Packet buffers, shared receive queues and user-space NIC drivers.

@@ -1,0 +1,1 @@
+//! A polling scheduler that sleeps in step with the load.

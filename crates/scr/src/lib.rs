@@ -1,0 +1,1 @@
+//! State-compute replication: one stateful flow on many cores.

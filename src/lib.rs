@@ -1,0 +1,1 @@
+//! Network functions in safe Rust, on receive queues that threads share without locks.

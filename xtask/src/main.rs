@@ -1,0 +1,38 @@
+//! Project tasks, run as `cargo xtask TASK`.
+
+mod test;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Check formatting and lints, then run the tests, the doc tests and loom.
+    Test,
+    /// Run one of the programs in xtask/experiments/src/bin, optimised.
+    Experiment {
+        name: String,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(workspace_root());
+    match Task::parse() {
+        Task::Test => test::run(&shell),
+        Task::Experiment { name, arguments } => {
+            Ok(cmd!(shell, "cargo run --release -p ixy-experiments --bin {name} -- {arguments...}")
+                .run()?)
+        }
+    }
+}
+
+fn workspace_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
