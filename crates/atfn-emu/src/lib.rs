@@ -1,1 +1,3 @@
 //! A strict software NIC with flow steering that keeps packets in order.
+
+pub mod wire;

@@ -1,0 +1,63 @@
+//! What the software NIC is plugged into: a [`Source`] of frames and a [`Sink`] for them.
+//!
+//! Frames are Ethernet frames without the frame check sequence.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+/// A [`Source`]'s answer when it is asked for a frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next<'a> {
+    /// The next frame. The NIC pads it with zeros if it is shorter than 60 bytes.
+    Frame(&'a [u8]),
+    /// Nothing yet; ask again later.
+    Pending,
+    /// No frame will ever come again.
+    Ended,
+}
+
+/// The frames that arrive at a NIC.
+pub trait Source: Send {
+    /// Yields the next frame, without blocking.
+    ///
+    /// The NIC keeps a copy of a frame that has to wait for a descriptor, so each is yielded once.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the source, as [`Next::Ended`] does. The NIC keeps it for its owner.
+    fn next_frame(&mut self) -> io::Result<Next<'_>>;
+
+    /// Whether the source never ends by itself.
+    fn is_endless(&self) -> bool;
+
+    /// The share of a finite source that has been yielded, from 0 to 1, if it is known.
+    fn progress(&self) -> Option<f64> {
+        None
+    }
+
+    /// A descriptor that is readable when a pending source has something to yield.
+    fn poll_fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+/// Where a NIC's transmitted frames go.
+pub trait Sink: Send {
+    /// Takes one frame, which left the NIC at `now` on the clock that the NIC is stepped with.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the sink. The NIC keeps it for its owner, and counts this frame and all
+    /// later ones as lost.
+    fn send(&mut self, frame: &[u8], now: Duration) -> io::Result<()>;
+
+    /// Writes out whatever is buffered.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Sink::send`].
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
