@@ -1,0 +1,81 @@
+//! What a chip's driver does for the port that is built on it.
+
+use crate::{Drops, Link, MacAddress, PortConfig, Result, Rss};
+
+/// A descriptor ring in DMA memory, of 16-byte descriptors.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RingLayout {
+    /// Where the device sees it; page-aligned.
+    pub address: u64,
+    pub size: usize,
+}
+
+/// Everything that a start programs. The port keeps it current, so a reset loses no setting.
+#[derive(Debug, Clone)]
+pub(crate) struct Setup {
+    pub config: PortConfig,
+    /// Every receive descriptor holds a buffer.
+    pub rx_rings: Vec<RingLayout>,
+    pub tx_rings: Vec<RingLayout>,
+    /// What the device may write into each buffer: a multiple of 1024, and at least `max_frame`
+    /// plus the CRC.
+    pub buffer_len: usize,
+    /// The MTU, an Ethernet header and two VLAN tags; no CRC.
+    pub max_frame: usize,
+    /// Unicast and multicast addresses to accept besides the port's own.
+    pub addresses: Vec<MacAddress>,
+}
+
+/// What only the chip can count, since it was opened. The queues count the frames themselves.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ChipCounters {
+    pub rx_bytes: u64,
+    pub tx_bytes: u64,
+    /// Frames that never reached a descriptor.
+    pub rx_dropped: Drops,
+    /// Frames whose descriptor was completed although they did not leave.
+    pub tx_dropped: Drops,
+}
+
+/// The control plane of one chip. The port serialises all calls.
+///
+/// MSI-X vector 0 reports link changes and other events; receive queue `n` has vector `n + 1`.
+pub(crate) trait Chip: Send {
+    /// Resets the chip from any state and brings it up: each receive tail at its ring's last slot,
+    /// each transmit head and tail at 0, vector 0 enabled. Does not wait for the link.
+    fn start(&mut self, setup: &Setup) -> Result<()>;
+
+    /// Lets no more frames in. Those already inside the chip reach their descriptors.
+    fn stop_receiving(&mut self) -> Result<()>;
+
+    /// Ends all queue DMA, after a last reading of the counters. May be called in any state.
+    fn stop(&mut self) -> Result<()>;
+
+    /// The offsets of a queue's tail registers.
+    fn rx_tail(&self, queue: usize) -> u32;
+    fn tx_tail(&self, queue: usize) -> u32;
+
+    /// The index of the first descriptor that the chip has not sent.
+    fn tx_head(&mut self, queue: usize) -> Result<usize>;
+
+    /// Makes the queue's next write-back raise its vector, once.
+    fn arm(&mut self, queue: usize) -> Result<()>;
+
+    /// Handles pending events and enables vector 0 again. An error fails the port.
+    fn service(&mut self) -> Result<()>;
+
+    fn mac_address(&self) -> MacAddress;
+    fn link(&mut self) -> Result<Link>;
+
+    /// Also works on a stopped chip. The port calls it often enough to catch every wrap.
+    fn counters(&mut self) -> Result<ChipCounters>;
+
+    fn set_filters(&mut self, promiscuous: bool, addresses: &[MacAddress]) -> Result<()>;
+    fn set_rss(&mut self, rss: &Rss) -> Result<()>;
+
+    /// Names and values of the registers that help with a fault; reading them changes nothing.
+    fn registers(&mut self) -> Vec<(String, u32)>;
+
+    /// The chip, its firmware and its medium, in a line.
+    fn describe(&self) -> String;
+}
