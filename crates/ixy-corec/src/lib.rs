@@ -6,6 +6,7 @@ mod device;
 mod error;
 mod memory;
 mod nic;
+mod offload;
 mod port;
 
 pub use device::Device;
