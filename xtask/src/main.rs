@@ -1,5 +1,6 @@
 //! Project tasks, run as `cargo xtask TASK`.
 
+mod lab;
 mod test;
 
 use std::path::Path;
@@ -13,6 +14,8 @@ use xshell::{Shell, cmd};
 enum Task {
     /// Check formatting and lints, then run the tests, the doc tests and loom.
     Test,
+    /// Check the drivers and the software NIC against Linux, in a virtual machine.
+    Lab(lab::Options),
     /// Run one of the programs in xtask/experiments/src/bin, optimised.
     Experiment {
         name: String,
@@ -26,6 +29,7 @@ fn main() -> Result<()> {
     shell.change_dir(workspace_root());
     match Task::parse() {
         Task::Test => test::run(&shell),
+        Task::Lab(options) => lab::run(&shell, &options),
         Task::Experiment { name, arguments } => {
             Ok(cmd!(shell, "cargo run --release -p ixy-experiments --bin {name} -- {arguments...}")
                 .run()?)

@@ -1,0 +1,25 @@
+//! The scenarios. Each has a Rust file that describes its guests, and a script that they run.
+
+mod vfio;
+
+use anyhow::Result;
+
+use super::Lab;
+
+/// One boot.
+pub struct Scenario {
+    /// `SCENARIO/PART`.
+    pub name: &'static str,
+    /// Cargo's arguments for the programs that it runs.
+    pub programs: &'static [&'static str],
+    pub run: fn(&Lab) -> Result<()>,
+}
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario { name: "smoke/6.1", programs: &[], run: |lab| vfio::smoke(lab, super::Kernel::V6_1) },
+    Scenario {
+        name: "smoke/6.12",
+        programs: &[],
+        run: |lab| vfio::smoke(lab, super::Kernel::V6_12),
+    },
+];
