@@ -1,10 +1,28 @@
 //! What the software NIC is plugged into: a [`Source`] of frames and a [`Sink`] for them.
 //!
 //! Frames are Ethernet frames without the frame check sequence.
+//!
+//! | Wire | Source | Sink |
+//! |---|---|---|
+//! | Synthetic traffic | [`Generator`] | |
+//! | Capture files | [`CaptureSource`] | [`CaptureWriter`] |
+//! | A Linux TAP interface | [`Tap`] | [`Tap`] |
+//!
+//! [`CaptureReader`] and [`CaptureWriter`] also work on their own, without a NIC.
+
+mod capture;
+mod error;
+mod generator;
+mod tap;
 
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
+
+pub use capture::{CaptureReader, CaptureSource, CaptureWriter, Record, ensure_distinct};
+pub use error::{CaptureFault, Error};
+pub use generator::Generator;
+pub use tap::Tap;
 
 /// A [`Source`]'s answer when it is asked for a frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
