@@ -125,7 +125,7 @@ impl Port<'_> {
         let Self { card, number, function, .. } = self;
         let (chip, socket, tap) = (card.chip, self.socket(), self.tap());
         let fixed = format!(
-            "vfio-user-nic --chip {chip} --socket {socket} --tap {tap}
+            "atfn-emu --chip {chip} --socket {socket} --tap {tap}
              --mac 02:00:00:00:00:{number:02x} --function {function}"
         );
         let words = fixed.split_whitespace().chain(card.server_arguments.iter().copied());
