@@ -1,5 +1,6 @@
 //! The scenarios. Each has a Rust file that describes its guests, and a script that they run.
 
+mod kmod;
 mod vfio;
 
 use anyhow::Result;
@@ -22,4 +23,6 @@ pub const SCENARIOS: &[Scenario] = &[
         programs: &[],
         run: |lab| vfio::smoke(lab, super::Kernel::V6_12),
     },
+    Scenario { name: "kmod/6.1", programs: &[], run: |lab| kmod::run(lab, super::Kernel::V6_1) },
+    Scenario { name: "kmod/6.12", programs: &[], run: |lab| kmod::run(lab, super::Kernel::V6_12) },
 ];

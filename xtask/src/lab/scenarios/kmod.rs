@@ -1,0 +1,34 @@
+//! The hr_sleep module: built for a kernel, and loaded into it.
+
+use anyhow::{Result, ensure};
+use xshell::cmd;
+
+use crate::lab::{Guest, Kernel, Lab};
+
+pub fn run(lab: &Lab, kernel: Kernel) -> Result<()> {
+    build(lab, kernel)?;
+    lab.boot(&Guest {
+        kernel,
+        expected_warnings: vec!["loading out-of-tree module taints kernel"],
+        ..Guest::new("kmod.sh")
+    })
+}
+
+/// Builds in a copy, since kbuild writes beside the source.
+fn build(lab: &Lab, kernel: Kernel) -> Result<()> {
+    let (shell, copy) = (lab.shell, lab.out.join("kmod"));
+    let headers = lab.kernel_headers(kernel)?;
+    cmd!(shell, "cp --recursive kmod {copy}").quiet().run()?;
+    let _inside = shell.push_dir(copy);
+    // BTF would need the kernel's own debug image.
+    let make =
+        cmd!(shell, "make KDIR={headers} W=1 KCFLAGS=-Werror CONFIG_DEBUG_INFO_BTF_MODULES=")
+            .ignore_status()
+            .output()?;
+    let complaints = String::from_utf8_lossy(&make.stderr);
+    ensure!(
+        make.status.success() && complaints.is_empty(),
+        "the module does not build cleanly:\n{complaints}"
+    );
+    Ok(cmd!(shell, "cc -O2 -Wall -Wextra -Werror -pthread -o selftest selftest.c").quiet().run()?)
+}
