@@ -1,6 +1,12 @@
 //! What a chip's driver does for the port that is built on it.
 
+use crate::port::cause;
 use crate::{Drops, Link, MacAddress, PortConfig, Result, Rss};
+
+pub(super) const CRC_LEN: usize = 4;
+/// The least time between two interrupts of a vector. On the X710 it also bounds how long a frame
+/// that does not fill a cache line of descriptors stays invisible.
+pub(super) const INTERRUPT_INTERVAL_MICROS: u32 = 20;
 
 /// A descriptor ring in DMA memory, of 16-byte descriptors.
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +32,13 @@ pub(crate) struct Setup {
     pub addresses: Vec<MacAddress>,
 }
 
+impl Setup {
+    /// The RSS settings in force, if frames are hashed at all.
+    pub fn rss(&self) -> Option<Rss> {
+        self.config.rss.clone().or_else(|| (self.config.rx_queues > 1).then(Rss::default))
+    }
+}
+
 /// What only the chip can count, since it was opened. The queues count the frames themselves.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ChipCounters {
@@ -35,6 +48,38 @@ pub(crate) struct ChipCounters {
     pub rx_dropped: Drops,
     /// Frames whose descriptor was completed although they did not leave.
     pub tx_dropped: Drops,
+}
+
+/// [`ChipCounters`] as a driver adds them up.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub rx_bytes: u64,
+    pub tx_bytes: u64,
+    pub rx_ring_full: u64,
+    pub rx_missed: u64,
+    pub rx_oversize: u64,
+    pub rx_error: u64,
+    pub rx_filtered: u64,
+    pub tx_link_down: u64,
+}
+
+impl Tally {
+    /// Brings `total` up to date. `frames` was read after `bytes`, and so may be ahead of it.
+    pub fn raise_without_crc(total: &mut u64, bytes: u64, frames: u64) {
+        *total = bytes.saturating_sub(frames * CRC_LEN as u64).max(*total);
+    }
+
+    pub fn report(&self) -> ChipCounters {
+        let (rx_bytes, tx_bytes) = (self.rx_bytes, self.tx_bytes);
+        let mut counters = ChipCounters { rx_bytes, tx_bytes, ..ChipCounters::default() };
+        counters.rx_dropped.add(cause::RX_RING_FULL, self.rx_ring_full);
+        counters.rx_dropped.add(cause::RX_MISSED, self.rx_missed);
+        counters.rx_dropped.add(cause::RX_OVERSIZE, self.rx_oversize);
+        counters.rx_dropped.add(cause::RX_ERROR, self.rx_error);
+        counters.rx_dropped.add(cause::RX_FILTERED, self.rx_filtered);
+        counters.tx_dropped.add(cause::TX_LINK_DOWN, self.tx_link_down);
+        counters
+    }
 }
 
 /// The control plane of one chip. The port serialises all calls.
@@ -55,15 +100,19 @@ pub(crate) trait Chip: Send {
     fn rx_tail(&self, queue: usize) -> u32;
     fn tx_tail(&self, queue: usize) -> u32;
 
+    /// A register and a value to store in it after each poll of the queue that finds nothing.
+    fn idle_store(&self, queue: usize) -> Option<(u32, u32)>;
+
     /// The index of the first descriptor that the chip has not sent.
     fn tx_head(&mut self, queue: usize) -> Result<usize>;
 
-    /// Makes the queue's next write-back raise its vector, once.
+    /// Makes the queue's next write-back raise its vector, once. An earlier one may do so too.
     fn arm(&mut self, queue: usize) -> Result<()>;
 
     /// Handles pending events and enables vector 0 again. An error fails the port.
     fn service(&mut self) -> Result<()>;
 
+    /// Known once the chip has been started.
     fn mac_address(&self) -> MacAddress;
     fn link(&mut self) -> Result<Link>;
 
