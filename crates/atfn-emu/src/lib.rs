@@ -1,4 +1,47 @@
-//! A strict software NIC with flow steering that keeps packets in order.
+//! A strict software NIC: Intel's 82599 and X710 as their drivers see them.
+//!
+//! A [`Nic`] is one PCI function, with registers, configuration space, DMA and MSI-X. It has no
+//! thread and reads no clock: it moves only in [`Nic::step`], which a thread of its own or a test
+//! in virtual time may call. Its frames come from and go to the [`wire`]s. What silicon would
+//! punish, it reports as a [`Violation`].
+//!
+//! ```
+//! use atfn_emu::{Chip, Nic, Rule};
+//!
+//! let nic = Nic::builder(Chip::I82599).mac_address([2, 0, 0, 0, 0, 7]).build()?;
+//! assert_eq!(nic.read64(0xA200).to_le_bytes()[..6], [2, 0, 0, 0, 0, 7]); // RAL and RAH
+//!
+//! nic.write32(0x3000, 1); // RXCTRL.RXEN, without halting the security block first
+//! assert_eq!(nic.violations()[0].rule, Rule::Sequence);
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
+mod builder;
+mod checksum;
+mod core;
+mod dma;
+mod egress;
+mod engine;
+mod fault;
+mod frame;
+mod i82599;
+mod ingress;
+mod interrupts;
+mod model;
+mod nic;
+mod offload;
+mod pci;
+mod registers;
+mod ring;
+mod rss;
+mod stats;
 pub mod steering;
+mod violation;
 pub mod wire;
+
+pub use builder::{Chip, Module, NicBuilder};
+pub use fault::Fault;
+pub use ingress::SourceStatus;
+pub use nic::Nic;
+pub use stats::{DropCause, Stats};
+pub use violation::{RegisterWrite, Rule, Violation};

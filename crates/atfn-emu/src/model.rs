@@ -1,0 +1,69 @@
+//! What a chip's model adds to the parts that all chips share.
+
+use std::time::Duration;
+
+use crate::DropCause;
+use crate::core::Core;
+use crate::frame::Frame;
+use crate::pci;
+use crate::rss::Hashed;
+
+/// The queue that a frame is for, and its RSS hash.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub queue: u16,
+    pub hash: Option<(u32, Hashed)>,
+}
+
+/// One chip's registers and descriptor formats.
+pub(crate) trait Model: Send + Sized + 'static {
+    const PCI: pci::Identity;
+
+    /// The chip after power-on or a function-level reset. The image holds zeros.
+    fn new(core: &mut Core) -> Self;
+
+    /// The registers, other than doorbells, whose writes have effects, in the order in which they
+    /// are scanned for a driver that has them mapped.
+    fn watched() -> Vec<u32>;
+
+    /// A read that the NIC is called for.
+    fn read(&mut self, core: &mut Core, offset: u32) -> u32;
+
+    /// A write from either front end. `value` is already in the image.
+    fn write(&mut self, core: &mut Core, offset: u32, old: u32, value: u32);
+
+    /// Catches up with `core.now`: timers, the link, deferred write-back and interrupts.
+    fn advance(&mut self, core: &mut Core);
+
+    /// When [`advance`](Self::advance) next has something to do.
+    fn next_deadline(&self) -> Option<Duration>;
+
+    /// Whether the link is up and the receiver on.
+    fn is_receiving(&self, core: &Core) -> bool;
+
+    /// Applies the filters, the size limit and RSS. It is repeated while a frame waits.
+    fn classify(&mut self, core: &mut Core, frame: &Frame<'_>) -> Result<Route, DropCause>;
+
+    /// Writes a frame to its queue. [`DropCause::NoDescriptor`] leaves everything as it was.
+    fn deliver(
+        &mut self,
+        core: &mut Core,
+        frame: &Frame<'_>,
+        route: Route,
+    ) -> Result<(), DropCause>;
+
+    /// Enters a frame's fate in the chip's own counters, once.
+    fn count(
+        &mut self,
+        core: &mut Core,
+        frame: &Frame<'_>,
+        route: Option<Route>,
+        outcome: Result<(), DropCause>,
+    );
+
+    /// Writes back the receive descriptors that the chip would hold for a while.
+    fn write_back_now(&mut self, _core: &mut Core) {}
+
+    /// Sends what the transmit queues hold.
+    fn transmit(&mut self, core: &mut Core);
+}
