@@ -65,6 +65,12 @@ pub unsafe trait Device: Send + Sync + 'static {
         std::thread::sleep(time);
     }
 
+    /// The time on the clock of a model that is stepped by hand. Its port starts no thread to look
+    /// for events and faults, and leaves that to [`PortControl::check`](crate::PortControl::check).
+    fn manual_clock(&self) -> Option<Duration> {
+        None
+    }
+
     /// The NUMA node that the device hangs on.
     fn numa_node(&self) -> Option<u32> {
         None

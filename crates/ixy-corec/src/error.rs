@@ -35,6 +35,8 @@ pub enum ErrorKind {
     DeviceGone,
     /// The port has been stopped.
     Stopped,
+    /// A network function has failed or panicked.
+    Handler,
     /// Another operating-system error.
     Io,
 }

@@ -1,14 +1,24 @@
 //! Packet buffers, shared receive queues and user-space NIC drivers.
+//!
+//! A [`Pool`] holds the buffers. A [`Port`] hands out [`RxQueue`]s, which any number of threads
+//! share, and [`TxQueue`]s, one for each thread. Frames travel between them in a [`Batch`].
 #![allow(dead_code, unused_imports)]
 
 mod barrier;
+mod buffer;
 mod device;
 mod error;
 mod memory;
 mod nic;
 mod offload;
 mod port;
+mod ring;
 
+pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, PoolBuilder};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
-pub use port::{Counters, Drops, Link, MacAddress, PortConfig, Rss, RssFields, Simd};
+pub use nic::open_device;
+pub use port::{
+    Claim, Counters, Drops, Link, MacAddress, Port, PortConfig, PortControl, QueueId, Rss,
+    RssFields, RxQueue, Simd, TxQueue,
+};

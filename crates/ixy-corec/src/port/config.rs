@@ -1,5 +1,7 @@
 //! How a port is set up.
 
+use crate::{Error, ErrorKind, Result};
+
 /// Settings for opening a port. The MTU is the pool's.
 ///
 /// ```
@@ -34,6 +36,37 @@ pub struct PortConfig {
     /// The id of each receive queue's first slot, a multiple of the ring size. Default 0; a value
     /// near `u64::MAX` tests a program against the wrap.
     pub first_id: u64,
+}
+
+impl PortConfig {
+    /// The buffers to allow in a pool for a port with these settings: one for each ring slot.
+    pub fn buffers(&self) -> usize {
+        let rx = self.rx_queues.saturating_mul(self.rx_ring_size);
+        rx.saturating_add(self.tx_queues.saturating_mul(self.tx_ring_size))
+    }
+
+    /// Refuses what no kind of port can do.
+    pub(crate) fn validate(&self, port: &str) -> Result<()> {
+        let refuse = |cause: String, remedy: &str| {
+            Err(Error::new(ErrorKind::InvalidInput, port, cause).with_remedy(remedy))
+        };
+        for (name, count) in [("rx_queues", self.rx_queues), ("tx_queues", self.tx_queues)] {
+            if !(1..=1024).contains(&count) {
+                return refuse(format!("`{name}` is {count}"), "ask for 1 to 1024 queues");
+            }
+        }
+        for size in [self.rx_ring_size, self.tx_ring_size] {
+            if !size.is_power_of_two() || !(64..=8192).contains(&size) {
+                let cause = format!("a ring cannot have {size} slots");
+                return refuse(cause, "choose a power of two from 64 to 8192");
+            }
+        }
+        if !self.first_id.is_multiple_of(self.rx_ring_size as u64) {
+            let cause = format!("`first_id` is {}", self.first_id);
+            return refuse(cause, "choose a multiple of the receive ring's size");
+        }
+        Ok(())
+    }
 }
 
 impl Default for PortConfig {

@@ -58,6 +58,8 @@ pub struct Counters {
     pub tx_queue_packets: Vec<u64>,
     /// Polls that left frames waiting because the pool had no buffer.
     pub pool_empty: u64,
+    /// How often the link has gone up or down.
+    pub link_changes: u64,
 }
 
 /// Dropped frames by cause, such as `rx_oversize`.

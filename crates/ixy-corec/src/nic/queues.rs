@@ -1,0 +1,192 @@
+//! A NIC's rings as a port's queues, compiled for each chip and instruction set.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
+
+use super::control::Nic;
+use super::descriptors::Doorbell;
+use super::format::Format;
+use super::gate::Holder;
+#[cfg(target_arch = "x86_64")]
+use super::path::Avx2;
+use super::path::{Path, Portable};
+use super::rx::RxRing;
+use super::tx::TxRing;
+use super::watch::Watched;
+use crate::buffer::Entry;
+use crate::port::{RxBackend, TxBackend};
+use crate::{Batch, Pool, Port, Result, Simd};
+
+/// What the queues of one port are made from.
+pub(super) struct Parts {
+    pub port: Arc<Watched>,
+    pub rx: Vec<(Arc<RxRing>, Option<Nudge>)>,
+    pub tx: Vec<Holder<TxRing>>,
+}
+
+impl Parts {
+    /// A port on the best path that `simd` and the processor allow.
+    pub fn into_port<F: Format>(self, pool: &Pool, simd: Simd) -> Port {
+        #[cfg(target_arch = "x86_64")]
+        if simd >= Simd::Avx2 && is_x86_feature_detected!("avx2") {
+            return self.on_path::<F, Avx2>(pool);
+        }
+        let _ = simd;
+        self.on_path::<F, Portable>(pool)
+    }
+
+    fn on_path<F: Format, P: Entered>(self, pool: &Pool) -> Port {
+        let Self { port, rx, tx } = self;
+        let rx = rx.into_iter().enumerate().map(|(queue, (ring, nudge))| {
+            let receiver = Receiver { ring, nudge, queue, port: port.clone() };
+            Arc::new(OnPath::<_, F, P>(receiver, PhantomData)) as Arc<dyn RxBackend>
+        });
+        let tx = tx.into_iter().map(|ring| {
+            let sender = Sender { ring, port: port.clone() };
+            Box::new(OnPath::<_, F, P>(sender, PhantomData)) as Box<dyn TxBackend>
+        });
+        Port::new(pool, port.clone(), rx.collect(), tx.collect())
+    }
+}
+
+/// The store that an idle X710 needs, to write back a last few descriptors.
+pub(super) struct Nudge {
+    doorbell: Doorbell,
+    value: u32,
+    /// When the next store is due. A model that is stepped by hand gets one on every empty poll.
+    due: Option<CachePadded<AtomicU64>>,
+}
+
+impl Nudge {
+    /// Keeps a spinning poller from flooding the bus.
+    const INTERVAL_NS: u64 = 8_000;
+
+    pub fn new(doorbell: Doorbell, value: u32, paced: bool) -> Self {
+        Self { doorbell, value, due: paced.then(CachePadded::default) }
+    }
+
+    #[inline(never)]
+    fn give(&self) {
+        if let Some(due) = &self.due {
+            let now = Entry::now();
+            if now < due.load(Relaxed) {
+                return;
+            }
+            due.store(now + Self::INTERVAL_NS, Relaxed);
+        }
+        self.doorbell.ring(self.value);
+    }
+}
+
+struct Receiver {
+    ring: Arc<RxRing>,
+    nudge: Option<Nudge>,
+    queue: usize,
+    port: Arc<Watched>,
+}
+
+struct Sender {
+    ring: Holder<TxRing>,
+    port: Arc<Watched>,
+}
+
+/// Made only by [`Parts::into_port`], for a path that the processor has.
+struct OnPath<Q, F, P>(Q, PhantomData<fn() -> (F, P)>);
+
+/// A path's two entry points, into which the whole of receive and send is compiled.
+///
+/// For both, the processor must have the path's instructions, and the batch be of the port's pool.
+trait Entered: Path {
+    unsafe fn recv<F: Format>(receiver: &Receiver, batch: &mut Batch) -> Result<usize>;
+    unsafe fn send<F: Format>(sender: &mut Sender, batch: &mut Batch) -> Result<usize>;
+}
+
+macro_rules! entered {
+    ($path:ty $(, $features:literal)?) => {
+        impl Entered for $path {
+            $(#[target_feature(enable = $features)])?
+            unsafe fn recv<F: Format>(receiver: &Receiver, batch: &mut Batch) -> Result<usize> {
+                // SAFETY: the caller's promises.
+                match unsafe { receiver.ring.recv::<F, Self>(batch) } {
+                    Some(count) => Ok(count),
+                    None => receiver.found_nothing(),
+                }
+            }
+
+            $(#[target_feature(enable = $features)])?
+            unsafe fn send<F: Format>(sender: &mut Sender, batch: &mut Batch) -> Result<usize> {
+                match sender.ring.enter() {
+                    // SAFETY: the caller's promises.
+                    Some(mut ring) => Ok(unsafe { ring.send::<F, Self>(batch) }),
+                    None => shut_out(&sender.port, 0),
+                }
+            }
+        }
+    };
+}
+
+entered!(Portable);
+#[cfg(target_arch = "x86_64")]
+entered!(Avx2, "avx2");
+
+/// The port has failed, or is in the middle of a reset.
+#[cold]
+fn shut_out(nic: &Nic, during_reset: usize) -> Result<usize> {
+    nic.health.check().map(|()| during_reset)
+}
+
+impl Receiver {
+    #[inline(always)]
+    fn found_nothing(&self) -> Result<usize> {
+        self.port.health.check()?;
+        if let Some(nudge) = &self.nudge {
+            nudge.give();
+        }
+        Ok(0)
+    }
+}
+
+impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
+    fn recv(&self, batch: &mut Batch) -> Result<usize> {
+        // SAFETY: the path was chosen for this processor, and `RxQueue` has checked the pool.
+        unsafe { P::recv::<F>(&self.0, batch) }
+    }
+
+    fn ring_size(&self) -> usize {
+        self.0.ring.ring.size()
+    }
+
+    fn backlog(&self) -> usize {
+        self.0.ring.backlog()
+    }
+
+    fn arm(&self) -> Result<bool> {
+        self.0.port.arm(self.0.queue)?;
+        // A frame from before the arming raises no interrupt.
+        Ok(self.backlog() == 0)
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.0.port.queue_vector(self.0.queue).as_fd()
+    }
+}
+
+impl<F: Format, P: Entered> TxBackend for OnPath<Sender, F, P> {
+    fn send(&mut self, batch: &mut Batch) -> Result<usize> {
+        // SAFETY: the path was chosen for this processor, and `TxQueue` has checked the pool.
+        unsafe { P::send::<F>(&mut self.0, batch) }
+    }
+
+    fn reclaim(&mut self, batch: &mut Batch) -> Result<usize> {
+        let Some(mut ring) = self.0.ring.enter() else { return shut_out(&self.0.port, 1) };
+        // SAFETY: `TxQueue` has checked the pool.
+        unsafe { ring.reclaim::<F>(batch.cache()) };
+        Ok(ring.in_flight())
+    }
+}

@@ -1,0 +1,145 @@
+//! A NIC's counters. Frames are counted from the rings' positions, at no cost to the data path.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use super::chip::{Chip, ChipCounters};
+use super::rx::RxRing;
+use super::tx::Progress;
+use crate::port::cause;
+use crate::{Counters, PortConfig};
+
+pub(super) struct Tally {
+    /// For each receive queue, the id that its frames are counted from; resets move it.
+    origins: Vec<u64>,
+    tx: Vec<Transmit>,
+    tx_ring_size: u64,
+    pub rx_stopped: u64,
+    pub tx_stopped: u64,
+    pub link_changes: u64,
+    chip: ChipCounters,
+    /// A reading beside running queues can come out low, and must not be seen to fall.
+    last: Counters,
+}
+
+struct Transmit {
+    progress: Arc<Progress>,
+    /// The oldest unsent slot, and since when it has been that.
+    waiting: Option<(u64, Duration)>,
+}
+
+impl Tally {
+    pub fn new(config: &PortConfig, tx: impl IntoIterator<Item = Arc<Progress>>) -> Self {
+        Self {
+            origins: vec![config.first_id; config.rx_queues],
+            tx: tx.into_iter().map(|progress| Transmit { progress, waiting: None }).collect(),
+            tx_ring_size: config.tx_ring_size as u64,
+            rx_stopped: 0,
+            tx_stopped: 0,
+            link_changes: 0,
+            chip: ChipCounters::default(),
+            last: Counters {
+                rx_queue_packets: vec![0; config.rx_queues],
+                tx_queue_packets: vec![0; config.tx_queues],
+                ..Counters::default()
+            },
+        }
+    }
+
+    /// A reset has passed over `ids`.
+    pub fn skip(&mut self, queue: usize, ids: u64) {
+        self.origins[queue] = self.origins[queue].wrapping_add(ids);
+    }
+
+    /// The slots that are queued, and the first that the chip has not sent. The second is unknown
+    /// if the queue moved meanwhile, since a head register tells no laps apart.
+    fn position(&self, queue: usize, chip: &mut dyn Chip) -> (u64, Option<u64>) {
+        let counter = &self.tx[queue].progress.queued;
+        let queued = counter.load(Acquire);
+        let head = chip.tx_head(queue).ok().filter(|_| counter.load(Acquire) == queued);
+        let behind = head.map(|head| queued.wrapping_sub(head as u64) % self.tx_ring_size);
+        (queued, behind.map(|behind| queued.saturating_sub(behind)))
+    }
+
+    pub fn has_unsent(&self, queue: usize, chip: &mut dyn Chip) -> bool {
+        let (queued, sent) = self.position(queue, chip);
+        sent.is_some_and(|sent| sent != queued)
+    }
+
+    /// The queue whose oldest frame has waited longest, and for how long.
+    pub fn longest_wait(
+        &mut self,
+        chip: &mut dyn Chip,
+        now: Duration,
+    ) -> Option<(usize, Duration)> {
+        for queue in 0..self.tx.len() {
+            let (queued, sent) = self.position(queue, chip);
+            let waiting = &mut self.tx[queue].waiting;
+            *waiting = sent.filter(|&sent| sent != queued).map(|slot| match *waiting {
+                Some((oldest, since)) if oldest == slot => (slot, since),
+                _ => (slot, now),
+            });
+        }
+        let waits = self.tx.iter().enumerate();
+        waits
+            .filter_map(|(queue, tx)| Some((queue, now.saturating_sub(tx.waiting?.1))))
+            .max_by_key(|&(_, wait)| wait)
+    }
+
+    pub fn forget_waits(&mut self) {
+        self.tx.iter_mut().for_each(|tx| tx.waiting = None);
+    }
+
+    pub fn read(&mut self, chip: &mut dyn Chip, rx: &[Arc<RxRing>], has_dma: bool) -> Counters {
+        // Heads first: the chip's drops must include those of every frame counted as done.
+        let sent: Vec<_> =
+            (0..self.tx.len()).map(|queue| self.sent(queue, chip, has_dma)).collect();
+        if let Ok(counters) = chip.counters() {
+            self.chip = counters;
+        }
+        let mut now = Counters {
+            rx_bytes: self.chip.rx_bytes,
+            tx_bytes: self.chip.tx_bytes,
+            rx_dropped: self.chip.rx_dropped.clone(),
+            tx_dropped: self.chip.tx_dropped.clone(),
+            link_changes: self.link_changes,
+            pool_empty: 0,
+            ..std::mem::take(&mut self.last)
+        };
+        now.rx_dropped.add(cause::RX_STOPPED, self.rx_stopped);
+        for ((rx, origin), packets) in rx.iter().zip(&self.origins).zip(&mut now.rx_queue_packets) {
+            let slots = rx.ring.released_since(*origin);
+            let bad = rx.trouble.bad_descriptors.load(Relaxed);
+            let oversize = rx.trouble.oversize.load(Relaxed);
+            *packets = slots.saturating_sub(bad + oversize).max(*packets);
+            now.rx_dropped.add(cause::RX_BAD_DESCRIPTOR, bad);
+            now.rx_dropped.add(cause::RX_OVERSIZE, oversize);
+            now.pool_empty += rx.trouble.pool_empty.load(Relaxed);
+        }
+        now.rx_packets = now.rx_queue_packets.iter().sum();
+
+        now.tx_dropped.add(cause::TX_STOPPED, self.tx_stopped);
+        for ((tx, sent), packets) in self.tx.iter().zip(sent).zip(&mut now.tx_queue_packets) {
+            *packets = sent.max(*packets);
+            now.tx_dropped.add(cause::TX_OVERSIZE, tx.progress.oversize.load(Relaxed));
+            now.tx_dropped.add(cause::TX_MALFORMED, tx.progress.malformed.load(Relaxed));
+        }
+        let done: u64 = now.tx_queue_packets.iter().sum();
+        now.tx_packets = done.saturating_sub(self.chip.tx_dropped.total()).max(now.tx_packets);
+        self.last = now.clone();
+        now
+    }
+
+    /// A lower bound on the frames that the chip is done with, which is exact on a quiet queue.
+    fn sent(&self, queue: usize, chip: &mut dyn Chip, has_dma: bool) -> u64 {
+        let progress = &self.tx[queue].progress;
+        let slots = if has_dma {
+            let (queued, sent) = self.position(queue, chip);
+            sent.unwrap_or(queued.saturating_sub(self.tx_ring_size))
+        } else {
+            progress.queued.load(Acquire)
+        };
+        slots.saturating_sub(progress.not_frames.load(Acquire))
+    }
+}
