@@ -11,8 +11,10 @@ mod error;
 mod memory;
 mod nic;
 mod offload;
+pub mod pci;
 mod port;
 mod ring;
+mod vfio;
 
 pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, PoolBuilder};
 pub use device::Device;
@@ -22,3 +24,4 @@ pub use port::{
     Claim, Counters, Drops, Link, MacAddress, Port, PortConfig, PortControl, QueueId, Rss,
     RssFields, RxQueue, Simd, TxQueue,
 };
+pub use vfio::open_pci;
