@@ -12,6 +12,7 @@ use crate::model::Model;
 use crate::pci::{ConfigSpace, Identity};
 use crate::registers::Image;
 use crate::wire::{Sink, Source};
+use crate::x710::X710;
 
 /// The chips that are modelled. They parse from, and display as, `82599` and `x710`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -157,7 +158,7 @@ impl NicBuilder {
         }
         match self.chip {
             Chip::I82599 => self.assemble::<I82599>(),
-            Chip::X710 => Err(invalid("the software X710 is not in this build".into())),
+            Chip::X710 => self.assemble::<X710>(),
         }
     }
 

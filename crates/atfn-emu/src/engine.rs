@@ -28,9 +28,10 @@ impl Function {
         self.core.faults.has(Fault::Vanish)
     }
 
-    fn record(&mut self, offset: u32, value: u32) {
+    fn record<M: Model>(&mut self, offset: u32, value: u32) {
         if let Some(trace) = &mut self.trace {
-            trace.push(RegisterWrite { time: self.core.now, offset, value });
+            let command = M::posted_command(&mut self.core, offset, value);
+            trace.push(RegisterWrite { time: self.core.now, offset, value, command });
         }
     }
 
@@ -89,7 +90,7 @@ impl<M: Model> Engine<M> {
     fn scan(&mut self) {
         for &offset in &self.watched {
             if let Some((old, value)) = self.function.core.regs.take_change(offset) {
-                self.function.record(offset, value);
+                self.function.record::<M>(offset, value);
                 self.model.write(&mut self.function.core, offset, old, value);
             }
         }
@@ -178,7 +179,7 @@ impl<M: Model> Machine for Engine<M> {
 
     fn write(&mut self, offset: u32, value: u32) {
         if self.function.decodes(offset) {
-            self.function.record(offset, value);
+            self.function.record::<M>(offset, value);
             let core = &mut self.function.core;
             let old = core.regs.get(offset);
             core.regs.set(offset, value);

@@ -23,6 +23,26 @@ pub enum Fault {
     /// Registers and configuration space read as all ones, writes are lost and DMA stops, until
     /// the faults are cleared.
     Vanish,
+    /// The X710's firmware takes no commands until the faults are cleared.
+    FirmwareSilent,
+    /// The X710's firmware refuses one kind of command until the faults are cleared.
+    FirmwareError {
+        /// The command to refuse.
+        opcode: u16,
+        /// The return code, such as 12 for `EBUSY`.
+        code: u16,
+    },
+    /// The X710 has the firmware and NVM of another admin-queue version than 1.15.
+    FirmwareApi {
+        /// The version's first part.
+        major: u16,
+        /// The version's second part.
+        minor: u16,
+    },
+    /// The X710 takes what is next sent for malicious, and stops that queue. A reset cures it.
+    MaliciousTransmit,
+    /// The X710's card holds a malicious-driver event of another function.
+    SiblingMaliciousEvent,
 }
 
 /// The faults in force.
@@ -50,6 +70,10 @@ impl Faults {
         self.lasting.contains(&fault)
     }
 
+    pub fn lasting(&self) -> &[Fault] {
+        &self.lasting
+    }
+
     /// What is to be wrong with the frame that is being delivered.
     #[inline]
     pub fn take_rx(&mut self) -> Option<Fault> {
@@ -58,6 +82,7 @@ impl Faults {
 
     /// Ends the faults that a reset cures.
     pub fn on_reset(&mut self) {
-        self.lasting.retain(|&fault| fault != Fault::StuckTransmit);
+        self.lasting
+            .retain(|fault| !matches!(fault, Fault::StuckTransmit | Fault::MaliciousTransmit));
     }
 }

@@ -38,10 +38,11 @@ mod stats;
 pub mod steering;
 mod violation;
 pub mod wire;
+mod x710;
 
 pub use builder::{Chip, Module, NicBuilder};
 pub use fault::Fault;
 pub use ingress::SourceStatus;
 pub use nic::Nic;
 pub use stats::{DropCause, Stats};
-pub use violation::{RegisterWrite, Rule, Violation};
+pub use violation::{AdminCommand, RegisterWrite, Rule, Violation};

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::DropCause;
 use crate::core::Core;
 use crate::frame::Frame;
 use crate::pci;
 use crate::rss::Hashed;
+use crate::{AdminCommand, DropCause};
 
 /// The queue that a frame is for, and its RSS hash.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -31,6 +31,11 @@ pub(crate) trait Model: Send + Sized + 'static {
 
     /// A write from either front end. `value` is already in the image.
     fn write(&mut self, core: &mut Core, offset: u32, old: u32, value: u32);
+
+    /// The firmware command that a write hands over, for the trace.
+    fn posted_command(_core: &mut Core, _offset: u32, _value: u32) -> Option<AdminCommand> {
+        None
+    }
 
     /// Catches up with `core.now`: timers, the link, deferred write-back and interrupts.
     fn advance(&mut self, core: &mut Core);

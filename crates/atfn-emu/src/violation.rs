@@ -38,8 +38,10 @@ pub enum Rule {
     Sequence,
     /// A register does not exist, or holds a setting that is invalid or not modelled.
     Register,
-    /// A firmware command is malformed, or harms the card's other ports.
+    /// A firmware command is malformed or harmful.
     Firmware,
+    /// A write reaches what belongs to the whole card, or to another of its functions.
+    Sibling,
 }
 
 /// One entry of [`Nic::take_trace`](crate::Nic::take_trace).
@@ -52,10 +54,25 @@ pub struct RegisterWrite {
     pub offset: u32,
     /// What was written.
     pub value: u32,
+    /// The command that the write handed to the firmware, if it did.
+    pub command: Option<AdminCommand>,
+}
+
+/// A command in the X710's admin queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AdminCommand {
+    /// What the firmware is asked to do.
+    pub opcode: u16,
+    /// The second half of the descriptor.
+    pub parameters: [u8; 16],
 }
 
 impl fmt::Display for RegisterWrite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.6} {:#08x} {:#010x}", self.time.as_secs_f64(), self.offset, self.value)
+        write!(f, "{:.6} {:#08x} {:#010x}", self.time.as_secs_f64(), self.offset, self.value)?;
+        self.command.map_or(Ok(()), |AdminCommand { opcode, parameters }| {
+            write!(f, " admin {opcode:#06x} {:032x}", u128::from_be_bytes(parameters))
+        })
     }
 }
