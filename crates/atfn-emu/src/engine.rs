@@ -250,6 +250,6 @@ impl<M: Model> Machine for Engine<M> {
     }
 
     fn wants_frames(&self) -> bool {
-        self.hears_the_wire() && self.function.ingress.waiting.is_empty()
+        self.hears_the_wire() && self.function.ingress.wants_frames()
     }
 }

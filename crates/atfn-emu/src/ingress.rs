@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use crate::frame::MIN_FRAME;
@@ -161,6 +162,20 @@ impl Ingress {
 
     pub fn next_deadline(&self) -> Option<Duration> {
         self.pace.as_ref()?.next()
+    }
+
+    /// Whether a frame that the source had now would be taken at once.
+    pub fn wants_frames(&self) -> bool {
+        self.source.is_some()
+            && !self.ended
+            && self.waiting.is_empty()
+            && self.next_deadline().is_none()
+    }
+
+    /// A descriptor that is readable when the source has a frame.
+    pub fn descriptor(&self) -> io::Result<Option<OwnedFd>> {
+        let descriptor = self.source.as_ref().and_then(|source| source.poll_fd());
+        descriptor.map(|descriptor| descriptor.try_clone_to_owned()).transpose()
     }
 
     pub fn status(&self) -> SourceStatus {

@@ -14,9 +14,9 @@ impl Vectors {
         Self((0..count).map(|_| None).collect())
     }
 
-    /// Connects or disconnects a vector. Returns whether it exists.
-    pub fn connect(&mut self, vector: usize, eventfd: Option<OwnedFd>) -> bool {
-        self.0.get_mut(vector).map(|slot| *slot = eventfd).is_some()
+    /// Connects or disconnects a vector that exists.
+    pub fn connect(&mut self, vector: usize, eventfd: Option<OwnedFd>) {
+        self.0[vector] = eventfd;
     }
 
     pub fn disconnect_all(&mut self) {

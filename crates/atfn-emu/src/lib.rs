@@ -1,9 +1,9 @@
 //! A strict software NIC: Intel's 82599 and X710 as their drivers see them.
 //!
 //! A [`Nic`] is one PCI function, with registers, configuration space, DMA and MSI-X. It has no
-//! thread and reads no clock: it moves only in [`Nic::step`], which a thread of its own or a test
-//! in virtual time may call. Its frames come from and go to the [`wire`]s. What silicon would
-//! punish, it reports as a [`Violation`].
+//! thread and reads no clock: it moves only in [`Nic::step`], which a thread of its own, a test
+//! in virtual time or the [`vfio_user`] server calls. Its frames come from and go to the [`wire`]s.
+//! What silicon would punish, it reports as a [`Violation`].
 //!
 //! ```
 //! use atfn_emu::{Chip, Nic, Rule};
@@ -36,6 +36,7 @@ mod ring;
 mod rss;
 mod stats;
 pub mod steering;
+pub mod vfio_user;
 mod violation;
 pub mod wire;
 mod x710;

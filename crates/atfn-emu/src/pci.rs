@@ -23,6 +23,7 @@ pub(crate) struct Identity {
 }
 
 pub(crate) struct ConfigSpace {
+    pub identity: Identity,
     bytes: [u8; CONFIG_LEN],
     writable: [u8; CONFIG_LEN],
 }
@@ -57,7 +58,7 @@ impl ConfigSpace {
             (EXPRESS + 0x10, 0x0083_0000, 0x00C3),
             (EXPRESS + 0x28, 0, 0x001F),
         ];
-        let mut space = Self { bytes: [0; CONFIG_LEN], writable: [0; CONFIG_LEN] };
+        let mut space = Self { identity, bytes: [0; CONFIG_LEN], writable: [0; CONFIG_LEN] };
         for (offset, value, writable) in layout {
             space.bytes[offset..offset + 4].copy_from_slice(&u32::to_le_bytes(value));
             space.writable[offset..offset + 4].copy_from_slice(&u32::to_le_bytes(writable));

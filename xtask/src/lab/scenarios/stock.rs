@@ -1,0 +1,15 @@
+//! Linux's own drivers, unmodified, on the software NICs.
+
+use anyhow::Result;
+
+use crate::lab::{Card, Guest, Lab};
+
+/// Leaves the driver's register writes in the boot's folder, as `trace0`.
+pub fn run(lab: &Lab, chip: &'static str, driver: &str) -> Result<()> {
+    let server_arguments = vec!["--trace", "/run/lab/out/trace{port}"];
+    lab.boot(&Guest {
+        cards: vec![Card { server_arguments, ..Card::new(chip, 1) }],
+        variables: vec![("DRIVER", driver.into())],
+        ..Guest::new("stock.sh")
+    })
+}
