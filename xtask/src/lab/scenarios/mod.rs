@@ -1,6 +1,7 @@
 //! The scenarios. Each has a Rust file that describes its guests, and a script that they run.
 
 mod kmod;
+mod stock;
 mod vfio;
 
 use anyhow::Result;
@@ -22,6 +23,16 @@ pub const SCENARIOS: &[Scenario] = &[
         name: "smoke/6.12",
         programs: &[],
         run: |lab| vfio::smoke(lab, super::Kernel::V6_12),
+    },
+    Scenario {
+        name: "82599/stock",
+        programs: &["--bin=atfn-emu"],
+        run: |lab| stock::run(lab, "82599", "ixgbe"),
+    },
+    Scenario {
+        name: "x710/stock",
+        programs: &["--bin=atfn-emu"],
+        run: |lab| stock::run(lab, "x710", "i40e"),
     },
     Scenario { name: "kmod/6.1", programs: &[], run: |lab| kmod::run(lab, super::Kernel::V6_1) },
     Scenario { name: "kmod/6.12", programs: &[], run: |lab| kmod::run(lab, super::Kernel::V6_12) },

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use crate::lab::{Card, Guest, Lab};
+use crate::lab::Lab;
+use crate::lab::guest::{Card, Guest};
 
 /// Leaves the driver's register writes in the boot's folder, as `trace0`.
 pub fn run(lab: &Lab, chip: &'static str, driver: &str) -> Result<()> {

@@ -192,9 +192,9 @@ follows_the_cable() {
     pings "$FAR"
 }
 
-# The boot has a process namespace of its own, in which this is the only server.
+# Signals the server at the end of this port's socket.
 move_cable() {
-    kill -USR1 "$(busybox pidof atfn-emu)"
+    kill -USR1 "$(ss -Hxp src /run/lab/nic0.socket | grep -oP 'pid=\K[0-9]+')"
 }
 
 reloads() {
