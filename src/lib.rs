@@ -1,1 +1,66 @@
 //! Network functions in safe Rust, on receive queues that threads share without locks.
+//!
+//! There are two ways in:
+//!
+//! - Write a [`Handler`], and let the [`Runner`] supply ports, threads, polling and the books. The
+//!   [`cli`] module adds a command line, and a [`TestBench`] runs the same handler in a unit test.
+//! - [`open`] ports yourself, and call [`RxQueue::recv`] and [`TxQueue::send`] from your own threads.
+//!
+//! Either way a port is a card (an Intel 82599 or X710), a Linux interface, or the software NIC of
+//! [`emu`], and the code is the same.
+//!
+//! ```
+//! use ixy_nf::{Runner, Verdict, handler_fn};
+//!
+//! let ports = ["emu:82599,gen=64,count=1000", "emu:82599"];
+//! let running = Runner::builder().ports(ports).workers(2).open()?.start(|_worker| {
+//!     handler_fn(|batch, cx| {
+//!         cx.dispatch(batch, |frame, cx| match frame.get(12..14) {
+//!             Some([0x08, 0x00]) => Verdict::Send(cx.paired_port()),
+//!             _ => Verdict::Drop("not_ipv4"),
+//!         });
+//!         Ok(())
+//!     })
+//! })?;
+//! assert_eq!(running.join()?.tx_packets, 1000);
+//! # Ok::<(), ixy_nf::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` | The [`cli`] module, `Serialize` for [`Report`], and `ixyctl` |
+//! | `emu` | The [`emu`] module, `emu:` ports and the [`TestBench`] |
+//! | `metrics` | The [`MetricsServer`] and `--metrics` |
+
+#[cfg(feature = "cli")]
+pub mod cli;
+#[cfg(feature = "emu")]
+pub mod emu;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod port;
+mod runner;
+mod transmit;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use ixy_corec::*;
+#[cfg(feature = "metrics")]
+pub use metrics::MetricsServer;
+pub use port::open;
+#[cfg(feature = "emu")]
+pub use runner::TestBench;
+pub use runner::{
+    Context, Failure, Handler, HandlerResult, Poll, PortReport, Report, RunHandle, Runner,
+    RunnerBuilder, Running, Verdict, WorkerReport, handler_fn,
+};
+pub use transmit::{OrderedCounters, OrderedTx};
+
+/// No user code runs under this crate's locks, so what they guard is whole after any panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,18 @@
+//! The shortest network function: returns every frame to its sender.
+#![forbid(unsafe_code)]
+
+use ixy_nf::{Batch, Context, HandlerResult, cli, handler_fn};
+
+fn echo(batch: &mut Batch, cx: &mut Context) -> HandlerResult {
+    for mut frame in batch.iter_mut() {
+        if let Some(addresses) = frame.get_mut(..12) {
+            addresses.rotate_left(6);
+        }
+    }
+    cx.send(cx.port(), batch);
+    Ok(())
+}
+
+fn main() -> std::process::ExitCode {
+    cli::main(|args: cli::Args| args.watch(args.builder().open()?.start(|_| handler_fn(echo))?))
+}

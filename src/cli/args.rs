@@ -1,0 +1,113 @@
+//! The common arguments.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use crate::runner::parse_cores;
+use crate::{Poll, Runner, RunnerBuilder};
+
+const DEMONSTRATION_PORTS: [&str; 2] = ["emu:82599,gen=60"; 2];
+const DEMONSTRATION_TIME: Duration = Duration::from_secs(3);
+
+/// The arguments that every network function takes.
+#[derive(Debug, Clone, clap::Parser)]
+#[command(about = None, long_about = None)]
+pub struct Args {
+    /// A PCI address, af_packet:INTERFACE, af_xdp:INTERFACE, emu:82599 or emu:x710
+    ///
+    /// The software NICs take options after commas: rx_pcap=FILE, tx_pcap=FILE, loop=N,
+    /// gen=FRAME_BYTES, flows=N, count=N, rate=PPS and tap=NAME. With no port, the program runs for
+    /// three seconds on two of them with generated traffic.
+    #[arg(value_name = "PORT")]
+    pub(super) ports: Vec<OsString>,
+
+    /// Worker threads, which share every receive queue [default: one for each of --cores, or 1]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+
+    /// Pin the workers to these cores, such as 2,4-7
+    #[arg(long, value_name = "LIST", value_parser = cores)]
+    cores: Option<Cores>,
+
+    /// Receive queues on each port, over which flows are spread
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    queues: usize,
+
+    /// How workers wait for frames
+    #[arg(long, value_name = "POLICY", default_value = "busy")]
+    poll: PollName,
+
+    /// Send the frames of each receive queue in the order of their arrival
+    #[arg(long)]
+    ordered: bool,
+
+    /// The longest payload of a frame, up to 9000
+    #[arg(long, value_name = "BYTES", default_value_t = 1500)]
+    mtu: usize,
+
+    /// Slots in each receive ring: a power of two from 64 to 4096 [default: 512]
+    #[arg(long, value_name = "SLOTS")]
+    ring_size: Option<usize>,
+
+    /// Stop after this time
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    duration: Option<Duration>,
+
+    /// Print the final report as one JSON object on standard output
+    #[arg(long)]
+    pub(super) json: bool,
+
+    /// Serve Prometheus metrics on this address, such as 127.0.0.1:9100
+    #[cfg(feature = "metrics")]
+    #[arg(long, value_name = "ADDRESS")]
+    pub(super) metrics: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+struct Cores(Vec<usize>);
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum PollName {
+    /// Spin
+    Busy,
+    /// Sleep until the port signals a frame
+    Interrupt,
+}
+
+impl Args {
+    /// The runner's settings as the arguments give them, for the program to add to.
+    pub fn builder(&self) -> RunnerBuilder {
+        let poll = match self.poll {
+            PollName::Busy => Poll::Busy,
+            PollName::Interrupt => Poll::Interrupt,
+        };
+        let mut builder =
+            Runner::builder().queues(self.queues).poll(poll).ordered(self.ordered).mtu(self.mtu);
+        builder = match self.ports.as_slice() {
+            [] => builder.ports(DEMONSTRATION_PORTS).duration(DEMONSTRATION_TIME),
+            ports => builder.ports(ports),
+        };
+        if let Some(workers) = self.workers {
+            builder = builder.workers(workers);
+        }
+        if let Some(Cores(cores)) = &self.cores {
+            builder = builder.cores(cores.iter().copied());
+        }
+        if let Some(slots) = self.ring_size {
+            builder = builder.rx_ring_size(slots);
+        }
+        if let Some(duration) = self.duration {
+            builder = builder.duration(duration);
+        }
+        builder
+    }
+}
+
+fn cores(list: &str) -> Result<Cores, &'static str> {
+    parse_cores(list).map(Cores).ok_or("not a list of cores such as 2,4-7")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or("not a number of seconds")
+}

@@ -1,0 +1,132 @@
+//! Ports by name.
+
+mod name;
+mod simulation;
+
+use std::ffi::OsStr;
+
+pub(crate) use self::name::{PortName, invalid};
+pub(crate) use self::simulation::{Simulation, Supply};
+#[cfg(feature = "emu")]
+use crate::emu;
+use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
+
+/// Opens a port of any kind by its name.
+///
+/// | Name | Port |
+/// |---|---|
+/// | `0000:03:00.0`, `03:00.0` | An 82599 or X710 through VFIO |
+/// | `af_packet:eth0`, `af_xdp:eth0` | A Linux interface |
+/// | `emu:82599`, `emu:x710` | The real driver on the software NIC, stepped by a shared thread |
+///
+/// Options follow after commas, as in `emu:82599,rx_pcap=in.pcap,loop=10`; `docs/ports.md` lists
+/// them.
+///
+/// ```
+/// use ixy_nf::{Pool, PortConfig};
+///
+/// let pool = Pool::builder().mtu(1500).build()?;
+/// let mut left = ixy_nf::open("emu:82599,gen=64", &pool, &PortConfig::default())?;
+/// let mut right = ixy_nf::open("emu:82599", &pool, &PortConfig::default())?;
+///
+/// let rx = left.rx_queue(0)?;
+/// let mut tx = right.tx_queue(0)?;
+/// let mut batch = pool.batch(32);
+/// rx.recv(&mut batch)?;
+/// tx.send(&mut batch)?;
+/// # Ok::<(), ixy_nf::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// The name or an option is malformed, or the port cannot be opened with these settings.
+pub fn open(name: impl AsRef<OsStr>, pool: &Pool, config: &PortConfig) -> Result<Port> {
+    let target = Target::parse(name.as_ref())?;
+    let (port, simulation) = Target::open_all(vec![target], pool, config)?.remove(0);
+    simulation.map_or(Ok(()), |simulation| simulation.start())?;
+    Ok(port)
+}
+
+/// What a name stands for.
+pub(crate) enum Target {
+    /// A card or a Linux interface.
+    Live(PortName),
+    #[cfg(feature = "emu")]
+    Emu(Box<emu::Options>),
+    /// A software NIC that exists already.
+    #[cfg(feature = "emu")]
+    Built(emu::SoftNic),
+}
+
+/// A port, and the software NIC behind it.
+pub(crate) type Opened = (Port, Option<Box<dyn Simulation>>);
+
+impl Target {
+    pub fn parse(name: &OsStr) -> Result<Self> {
+        let name = PortName::parse(name)?;
+        match name.label.split_once(':') {
+            #[cfg(feature = "emu")]
+            Some(("emu", _)) => Ok(Self::Emu(Box::new(emu::Options::parse(name)?))),
+            #[cfg(not(feature = "emu"))]
+            Some(("emu", _)) => {
+                Err(Error::new(ErrorKind::Unsupported, name.label, "this build has no software NIC")
+                    .with_remedy("turn on the `emu` feature of ixy-nf"))
+            }
+            Some(("af_packet" | "af_xdp", _)) => Ok(Self::Live(name)),
+            Some((bus, rest)) if u32::from_str_radix(bus, 16).is_ok() && rest.contains('.') => {
+                Ok(Self::Live(name))
+            }
+            _ => Err(Error::new(ErrorKind::InvalidInput, format!("`{}`", name.label), "unknown port")
+                .with_remedy(
+                    "name a PCI address such as 0000:03:00.0, af_packet:INTERFACE, \
+                     af_xdp:INTERFACE, emu:82599 or emu:x710",
+                )),
+        }
+    }
+
+    pub fn is_linux(&self) -> bool {
+        matches!(self, Self::Live(name) if name.label.starts_with("af_"))
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn writes_to_stdout(&self) -> bool {
+        match self {
+            #[cfg(feature = "emu")]
+            Self::Emu(options) => options.writes_to_stdout(),
+            _ => false,
+        }
+    }
+
+    /// Opens ports that will run together. Software NICs are not started.
+    pub fn open_all(targets: Vec<Self>, pool: &Pool, config: &PortConfig) -> Result<Vec<Opened>> {
+        #[cfg(feature = "emu")]
+        let mut nics = {
+            let options = targets.iter().filter_map(|target| match target {
+                Self::Emu(options) => Some(&**options),
+                _ => None,
+            });
+            emu::build_all(&options.collect::<Vec<_>>())?.into_iter()
+        };
+        #[cfg(feature = "emu")]
+        let simulated = |nic: emu::SoftNic| Ok((nic.open(pool, config)?, Some(Box::new(nic) as _)));
+        let ports = targets.into_iter().map(|target| match target {
+            Self::Live(name) => Ok((open_kind(name, pool, config)?, None)),
+            #[cfg(feature = "emu")]
+            Self::Emu(_) => simulated(nics.next().expect("one was built for each")),
+            #[cfg(feature = "emu")]
+            Self::Built(nic) => simulated(nic),
+        });
+        ports.collect()
+    }
+}
+
+fn open_kind(name: PortName, pool: &Pool, config: &PortConfig) -> Result<Port> {
+    name.finish(&[])?;
+    let _ = (pool, config);
+    let missing = || Error::new(ErrorKind::Unsupported, &name.label, "no driver for this port");
+    match name.label.split_once(':') {
+        Some(("af_packet", _interface)) => Err(missing()),
+        Some(("af_xdp", _interface)) => Err(missing()),
+        _ => Err(missing()),
+    }
+}

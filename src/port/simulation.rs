@@ -1,0 +1,62 @@
+//! What the runner does for a port that is simulated, in a form that builds without the simulator.
+#![cfg_attr(not(feature = "emu"), allow(dead_code))]
+
+use crate::Result;
+
+/// What is still to arrive at a port.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Supply {
+    Silent,
+    Endless,
+    Playing { progress: Option<f64> },
+    Drained,
+}
+
+pub(crate) trait Simulation: Send + Sync {
+    /// Runs in real time from now on.
+    fn start(&self) -> Result<()>;
+    /// Gives a NIC that nobody else steps a turn, and waits for one that is being stepped.
+    fn take_turn(&self);
+    /// Lets no more frames arrive, and shows the driver those that have.
+    fn end_supply(&self);
+    fn supply(&self) -> Supply;
+    /// Whether the NIC or its sink has failed. A source that fails is drained.
+    fn has_failed(&self) -> bool;
+    /// Completes the output, and reports any failure.
+    fn finish(&self) -> Result<()>;
+}
+
+#[cfg(feature = "emu")]
+impl Simulation for crate::emu::SoftNic {
+    fn start(&self) -> Result<()> {
+        self.run_in_background()
+    }
+
+    fn take_turn(&self) {
+        self.model().transmit_now();
+    }
+
+    fn end_supply(&self) {
+        self.model().pause_source(true);
+        self.model().receive_now(0);
+    }
+
+    fn supply(&self) -> Supply {
+        use atfn_emu::SourceStatus;
+        match self.model().source_status() {
+            SourceStatus::Absent => Supply::Silent,
+            SourceStatus::Playing { progress } => Supply::Playing { progress },
+            SourceStatus::Drained => Supply::Drained,
+            _ => Supply::Endless,
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        let stats = self.model().stats();
+        stats.violations > 0 || stats.dropped(atfn_emu::DropCause::SinkFailed) > 0
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.check()
+    }
+}

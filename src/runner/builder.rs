@@ -1,0 +1,260 @@
+//! A run's settings, their limits, and the pool that they need.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::{Poll, Runner, placement};
+use crate::port::invalid;
+use crate::transmit::WINDOW;
+use crate::{Batch, Pool, PortConfig, Result};
+
+const PORTS: RangeInclusive<usize> = 1..=64;
+const WORKERS: RangeInclusive<usize> = 1..=64;
+const QUEUES: RangeInclusive<usize> = 1..=64;
+const RING: RangeInclusive<usize> = 64..=8192;
+const BURST: RangeInclusive<usize> = 1..=256;
+
+/// The settings of a [`Runner`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct RunnerBuilder {
+    pub(super) ports: Vec<PortChoice>,
+    workers: Option<usize>,
+    pub(super) cores: Vec<usize>,
+    queues: Option<usize>,
+    pub(super) poll: Poll,
+    pub(super) ordered: bool,
+    pub(super) order_timeout: Duration,
+    mtu: usize,
+    headroom: Option<usize>,
+    pub(super) burst: usize,
+    buffers: Option<usize>,
+    spare_buffers: usize,
+    coalesced: bool,
+    rx_ring_size: Option<usize>,
+    port_config: PortConfig,
+    pub(super) duration: Option<Duration>,
+    pub(super) tx_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum PortChoice {
+    Named(OsString),
+    #[cfg(feature = "emu")]
+    Soft(crate::emu::SoftNic),
+}
+
+impl Default for RunnerBuilder {
+    fn default() -> Self {
+        Self {
+            ports: Vec::new(),
+            workers: None,
+            cores: Vec::new(),
+            queues: None,
+            poll: Poll::default(),
+            ordered: false,
+            order_timeout: Duration::from_secs(5),
+            mtu: 1500,
+            headroom: None,
+            burst: 32,
+            buffers: None,
+            spare_buffers: 0,
+            coalesced: false,
+            rx_ring_size: None,
+            port_config: PortConfig::default(),
+            duration: None,
+            tx_timeout: None,
+        }
+    }
+}
+
+impl RunnerBuilder {
+    /// Adds a port by a name that [`open`](crate::open) takes. Handlers know ports by their index,
+    /// in the order of adding. A run has at most 64.
+    pub fn port(mut self, name: impl AsRef<OsStr>) -> Self {
+        self.ports.push(PortChoice::Named(name.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds several ports.
+    pub fn ports(self, names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        names.into_iter().fold(self, Self::port)
+    }
+
+    /// Adds a software NIC of the caller's making as the next port.
+    #[cfg(feature = "emu")]
+    pub fn soft_nic(mut self, nic: crate::emu::SoftNic) -> Self {
+        self.ports.push(PortChoice::Soft(nic));
+        self
+    }
+
+    /// The number of worker threads, from 1 to 64, each of which serves every receive queue.
+    /// By default there is one for each of [`cores`](Self::cores), or one in all.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = Some(workers);
+        self
+    }
+
+    /// Pins the workers to these cores in turn. By default they are pinned only if a card names
+    /// its NUMA node and that has a core for each.
+    pub fn cores(mut self, cores: impl IntoIterator<Item = usize>) -> Self {
+        self.cores = cores.into_iter().collect();
+        self
+    }
+
+    /// Receive queues on each port, over which RSS spreads flows. Default 1.
+    pub fn queues(mut self, queues: usize) -> Self {
+        self.queues = Some(queues);
+        self
+    }
+
+    /// How workers wait for frames. By default they spin.
+    pub fn poll(mut self, poll: Poll) -> Self {
+        self.poll = poll;
+        self
+    }
+
+    /// Makes the frames of each receive queue leave in the order of their arrival, however many
+    /// workers share it. Default off.
+    pub fn ordered(mut self, ordered: bool) -> Self {
+        self.ordered = ordered;
+        self
+    }
+
+    /// How long a stalled worker may hold back [`ordered`](Self::ordered) output. Its frames are
+    /// then sent late, and counted as `sent_late`. Default five seconds.
+    pub fn order_timeout(mut self, timeout: Duration) -> Self {
+        self.order_timeout = timeout;
+        self
+    }
+
+    /// The longest payload of a frame, up to 9,000 bytes. Default 1,500.
+    pub fn mtu(mut self, mtu: usize) -> Self {
+        self.mtu = mtu;
+        self
+    }
+
+    /// The bytes by which a frame can grow at its front. The default is the [`Pool`]'s.
+    pub fn headroom(mut self, headroom: usize) -> Self {
+        self.headroom = Some(headroom);
+        self
+    }
+
+    /// The most frames in one batch, from 1 to 256. Default 32.
+    pub fn burst(mut self, burst: usize) -> Self {
+        self.burst = burst;
+        self
+    }
+
+    /// The size of the pool. By default it is what rings, workers and
+    /// [`spare_buffers`](Self::spare_buffers) need; less than that is refused.
+    pub fn buffers(mut self, buffers: usize) -> Self {
+        self.buffers = Some(buffers);
+        self
+    }
+
+    /// Room in the pool for frames that handlers keep, and for batches of their own. Default 0.
+    pub fn spare_buffers(mut self, buffers: usize) -> Self {
+        self.spare_buffers = buffers;
+        self
+    }
+
+    /// Gives handlers the coalesced frames and unfinished checksums of Linux interfaces as they
+    /// are, which is faster for a function that only passes them on. Default off.
+    pub fn coalesced(mut self, coalesced: bool) -> Self {
+        self.coalesced = coalesced;
+        self
+    }
+
+    /// Ring sizes, RSS and the like for every port. The runner sets the number of transmit queues.
+    pub fn port_config(mut self, config: PortConfig) -> Self {
+        self.port_config = config;
+        self
+    }
+
+    /// Slots in each receive ring, which is short for that field of
+    /// [`port_config`](Self::port_config).
+    pub fn rx_ring_size(mut self, slots: usize) -> Self {
+        self.rx_ring_size = Some(slots);
+        self
+    }
+
+    /// Ends the run after this time. By default it goes on until it is stopped, or until all its
+    /// sources are finite and drained.
+    pub fn duration(mut self, duration: Duration) -> Self {
+        self.duration = Some(duration);
+        self
+    }
+
+    /// How long a worker waits for room in a transmit ring before it drops frames as
+    /// `tx_ring_full`. The default is ten seconds if there is a software NIC, so that no frame of
+    /// a capture is lost. Otherwise it is zero, so that a congested port delays no other.
+    pub fn tx_timeout(mut self, timeout: Duration) -> Self {
+        self.tx_timeout = Some(timeout);
+        self
+    }
+
+    /// Allocates the pool and opens the ports.
+    ///
+    /// # Errors
+    ///
+    /// A setting is out of range, or a port cannot be opened.
+    pub fn open(self) -> Result<Runner> {
+        check_range("ports", self.ports.len(), PORTS)?;
+        check_range("workers", self.worker_count(), WORKERS)?;
+        check_range("queues", self.config().rx_queues, QUEUES)?;
+        check_range("frames in a burst", self.burst, BURST)?;
+        let config = self.config();
+        check_range("slots in a receive ring", config.rx_ring_size, RING)?;
+        check_range("slots in a transmit ring", config.tx_ring_size, RING)?;
+        placement::check_cores(&self.cores)?;
+        Runner::open(self)
+    }
+
+    pub(super) fn worker_count(&self) -> usize {
+        self.workers.unwrap_or(self.cores.len().max(1))
+    }
+
+    pub(super) fn config(&self) -> PortConfig {
+        let mut config = self.port_config.clone();
+        config.rx_queues = self.queues.unwrap_or(config.rx_queues);
+        config.tx_queues = if self.ordered { 1 } else { self.worker_count() };
+        config.rx_ring_size = self.rx_ring_size.unwrap_or(config.rx_ring_size);
+        config.coalesced |= self.coalesced;
+        config
+    }
+
+    /// A pool that cannot run dry while handlers keep no more than their spare buffers.
+    pub(super) fn pool(&self, has_linux_port: bool) -> Result<Pool> {
+        let (config, ports) = (self.config(), self.ports.len());
+        let workers = self.worker_count();
+        // A worker has a batch to receive with, and for each port one to sort into, one for single
+        // frames and one that waits for its turn.
+        let batches = workers * (1 + (2 + usize::from(self.ordered)) * ports);
+        let waiting = if self.ordered { ports * config.rx_queues * (WINDOW + workers) } else { 0 };
+        let needed = ports * config.buffers() + batches * Batch::buffers(self.burst);
+        let needed = (needed + waiting * self.burst).saturating_add(self.spare_buffers);
+        let buffers = self.buffers.unwrap_or(needed);
+        if buffers < needed {
+            let cause = format!("{buffers} buffers are too few for these rings and workers");
+            return Err(invalid("pool", cause).with_remedy(format_args!("give it {needed} or more")));
+        }
+        let mut pool = Pool::builder().mtu(self.mtu).buffers(buffers);
+        if let Some(headroom) = self.headroom {
+            pool = pool.headroom(headroom);
+        }
+        if has_linux_port && config.coalesced {
+            pool = pool.large_buffers(workers * self.burst * 4);
+        }
+        pool.build()
+    }
+}
+
+fn check_range(what: &str, number: usize, range: RangeInclusive<usize>) -> Result<()> {
+    if range.contains(&number) {
+        return Ok(());
+    }
+    Err(invalid("runner", format_args!("cannot run with {number} {what}"))
+        .with_remedy(format_args!("ask for {} to {}", range.start(), range.end())))
+}

@@ -1,0 +1,238 @@
+//! What a handler can do.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Verdict;
+use super::books::cause;
+use super::output::Output;
+use super::shared::Shared;
+use crate::{Batch, Destination, ErrorKind, Frame, FrameMut, Pool, PortControl};
+
+/// A handler's view of the run, through which it disposes of frames.
+///
+/// Ports go by their index. Sending never fails: a full ring is waited for (see
+/// [`tx_timeout`](crate::RunnerBuilder::tx_timeout)), frames that cannot leave are counted as
+/// dropped, and a port that has failed or does not exist ends the run with an error.
+pub struct Context {
+    pub(super) output: Output,
+    pub(super) origin: Origin,
+    worker: usize,
+    /// For each port, what `dispatch` is sorting out.
+    sorted: Vec<Batch>,
+    /// For each port, single frames that wait to make up a batch.
+    singles: Vec<Batch>,
+    has_singles: bool,
+}
+
+/// Where a batch has come from.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Origin {
+    pub port: u16,
+    pub queue: u16,
+    paired_port: u16,
+}
+
+impl Origin {
+    pub fn new(port: usize, queue: usize, ports: usize) -> Self {
+        let paired_port = if port ^ 1 < ports { port ^ 1 } else { port };
+        Self { port: port as u16, queue: queue as u16, paired_port: paired_port as u16 }
+    }
+}
+
+impl Context {
+    pub(super) fn new(worker: usize, output: Output) -> Self {
+        let shared = &output.ledger.shared;
+        let batches = || shared.ports.iter().map(|_| shared.pool.batch(shared.burst)).collect();
+        let (sorted, singles) = (batches(), batches());
+        let origin = Origin::new(0, 0, shared.ports.len());
+        Self { output, origin, worker, sorted, singles, has_singles: false }
+    }
+
+    /// The port that the batch came from. Outside [`handle`](crate::Handler::handle), that of the
+    /// last batch, or 0.
+    #[inline]
+    pub fn port(&self) -> usize {
+        self.origin.port.into()
+    }
+
+    /// The batch's receive queue on that port.
+    #[inline]
+    pub fn queue(&self) -> usize {
+        self.origin.queue.into()
+    }
+
+    /// The other end of the wire: ports 0 and 1 are a pair, and so are 2 and 3. A port that is left
+    /// over is paired with itself.
+    #[inline]
+    pub fn paired_port(&self) -> usize {
+        self.origin.paired_port.into()
+    }
+
+    /// This worker's index.
+    #[inline]
+    pub fn worker(&self) -> usize {
+        self.worker
+    }
+
+    /// The ports' addresses, links and filters.
+    #[inline]
+    pub fn ports(&self) -> &[PortControl] {
+        &self.shared().ports
+    }
+
+    /// The pool that the ports share.
+    #[inline]
+    pub fn pool(&self) -> &Pool {
+        &self.shared().pool
+    }
+
+    /// The time since the run started, which is virtual on a test bench. Each call reads the clock.
+    pub fn now(&self) -> Duration {
+        self.shared().clock.now()
+    }
+
+    /// Sends all frames of `batch`, and leaves it empty.
+    #[inline]
+    pub fn send(&mut self, port: usize, batch: &mut Batch) {
+        self.send_singles();
+        self.output.send(port, batch);
+    }
+
+    /// Asks `judge` about each frame in turn, and does as it says.
+    ///
+    /// The frames keep their order on each port. Those that `judge` creates go ahead of them.
+    #[inline]
+    pub fn dispatch(
+        &mut self,
+        batch: &mut Batch,
+        mut judge: impl FnMut(&mut FrameMut<'_>, &mut Context) -> Verdict,
+    ) {
+        let mut sorted = std::mem::take(&mut self.sorted);
+        // Only if `judge` itself dispatches, or has panicked before.
+        while sorted.len() < self.ports().len() {
+            sorted.push(self.pool().batch(self.shared().burst));
+        }
+        let ports = sorted.len();
+        let result = batch.distribute(&mut sorted, |frame| match judge(frame, self) {
+            Verdict::Send(port) if port < ports => Destination::Batch(port),
+            Verdict::Send(port) => {
+                self.output.refuse_port(port);
+                self.drop_one(cause::TX_FAILED)
+            }
+            Verdict::Drop(cause) => self.drop_one(cause),
+            Verdict::Consume => {
+                self.output.ledger.books.consumed.add(1);
+                Destination::Discard
+            }
+            Verdict::Keep => Destination::Keep,
+        });
+        self.output.ledger.note(result);
+        for (port, batch) in sorted.iter_mut().enumerate().filter(|(_, batch)| !batch.is_empty()) {
+            self.send(port, batch);
+        }
+        self.sorted = sorted;
+    }
+
+    /// Sends a frame that was taken out of a batch, by whichever worker. It leaves with the next
+    /// [`send`](Self::send), or when the handler returns.
+    pub fn send_frame(&mut self, port: usize, frame: Frame) {
+        if self.singles_for(port).is_some_and(|singles| singles.push(frame).is_err()) {
+            self.drop_one(cause::POOL_EMPTY);
+        }
+    }
+
+    /// Sends a new frame with a copy of `bytes`, as [`send_frame`](Self::send_frame) does, and
+    /// counts it as created.
+    pub fn create(&mut self, port: usize, bytes: &[u8]) {
+        self.output.ledger.books.created.add(1);
+        let Some(Err(error)) = self.singles_for(port).map(|singles| singles.push_bytes(bytes))
+        else {
+            return;
+        };
+        if error.kind() == ErrorKind::Exhausted {
+            self.output.reclaim(&mut self.singles[port]);
+            if self.singles[port].push_bytes(bytes).is_err() {
+                self.drop_one(cause::POOL_EMPTY);
+            }
+        } else {
+            self.drop_one(cause::TX_OVERSIZE);
+        }
+    }
+
+    /// Drops all frames of `batch`, and counts them under `cause`.
+    pub fn discard(&mut self, batch: &mut Batch, cause: &'static str) {
+        self.output.ledger.discard(batch, cause);
+    }
+
+    /// Frees all frames of `batch`, and counts them as having reached their destination.
+    #[inline]
+    pub fn consume(&mut self, batch: &mut Batch) {
+        self.output.ledger.books.consumed.add(batch.len() as u64);
+        batch.clear();
+    }
+
+    /// Adds to one of the program's own [`counters`](crate::Report::counters).
+    #[inline]
+    pub fn count(&mut self, counter: &'static str, amount: u64) {
+        self.output.ledger.counters.add(counter, amount);
+    }
+
+    /// Ends the run. The handlers still get the frames that have already arrived.
+    pub fn stop(&mut self) {
+        self.shared().stop();
+    }
+
+    #[inline]
+    pub(super) fn shared(&self) -> &Shared {
+        &self.output.ledger.shared
+    }
+
+    #[inline]
+    fn drop_one(&mut self, cause: &'static str) -> Destination {
+        self.output.ledger.dropped.add(cause, 1);
+        Destination::Discard
+    }
+
+    /// A batch with room for a frame, or `None` after counting that frame as dropped.
+    fn singles_for(&mut self, port: usize) -> Option<&mut Batch> {
+        if port >= self.singles.len() {
+            self.output.refuse_port(port);
+            self.drop_one(cause::TX_FAILED);
+            return None;
+        }
+        let singles = &mut self.singles[port];
+        if singles.len() >= singles.burst() {
+            self.output.send(port, singles);
+        }
+        self.has_singles = true;
+        Some(singles)
+    }
+
+    #[inline]
+    pub(super) fn send_singles(&mut self) {
+        #[inline(never)]
+        fn send(cx: &mut Context) {
+            cx.has_singles = false;
+            for (port, singles) in cx.singles.iter_mut().enumerate() {
+                if !singles.is_empty() {
+                    cx.output.send(port, singles);
+                }
+            }
+        }
+        if self.has_singles {
+            send(self);
+        }
+    }
+
+    pub(super) fn release_caches(&mut self) {
+        self.sorted.iter_mut().chain(&mut self.singles).for_each(Batch::release_cache);
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Context");
+        fields.field("worker", &self.worker).field("origin", &self.origin).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,192 @@
+//! What the workers, the supervisor and the handles of one run have in common.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::books::Books;
+use super::context::Origin;
+use super::{Failure, PortReport, Report};
+use crate::port::{Simulation, Supply};
+use crate::{Error, Link, Pool, PortControl, Result, RxQueue, lock};
+
+pub(super) struct Shared {
+    pub pool: Pool,
+    pub ports: Vec<PortControl>,
+    /// For each port, the software NIC behind it.
+    pub simulations: Vec<Option<Box<dyn Simulation>>>,
+    /// Those of the first port, then those of the second, and so on.
+    pub inputs: Vec<Input>,
+    pub seats: Vec<Seat>,
+    pub clock: Clock,
+    pub burst: usize,
+    pub state: State,
+}
+
+/// A receive queue.
+#[derive(Clone)]
+pub(super) struct Input {
+    pub rx: RxQueue,
+    pub origin: Origin,
+}
+
+/// A worker, as the other threads see it.
+pub(super) struct Seat {
+    pub core: Option<usize>,
+    pub books: Arc<Books>,
+    /// Ends the worker's current or next park.
+    pub alarm: EventFd,
+}
+
+impl Seat {
+    pub fn new(core: Option<usize>) -> Result<Self> {
+        let alarm = EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC);
+        let alarm = alarm.map_err(|error| Error::os("runner", "make an eventfd", error))?;
+        Ok(Self { core, books: Arc::default(), alarm })
+    }
+
+    pub fn wake(&self) {
+        // Fails only if the count is at its maximum, which wakes the worker just as well.
+        let _ = self.alarm.write(1);
+    }
+}
+
+/// The time since the start of a run.
+pub(super) enum Clock {
+    Real(Instant),
+    #[cfg(feature = "emu")]
+    Virtual(Mutex<Duration>),
+}
+
+impl Clock {
+    pub fn real() -> Self {
+        Self::Real(Instant::now())
+    }
+
+    pub fn now(&self) -> Duration {
+        match self {
+            Self::Real(start) => start.elapsed(),
+            #[cfg(feature = "emu")]
+            Self::Virtual(now) => *lock(now),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    #[default]
+    Running,
+    /// Somebody has asked for the end.
+    Stopping,
+    Ended,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    phase: Mutex<Phase>,
+    phase_changed: Condvar,
+    /// Nothing more arrives, so workers empty the rings and exit.
+    draining: AtomicBool,
+    error: OnceLock<Error>,
+    final_report: OnceLock<Report>,
+}
+
+impl Shared {
+    fn enter(&self, phase: Phase) {
+        let mut current = lock(&self.state.phase);
+        if *current < phase {
+            *current = phase;
+            self.state.phase_changed.notify_all();
+        }
+    }
+
+    /// Returns whether `phase` has been reached.
+    pub fn wait_for(&self, phase: Phase, timeout: Duration) -> bool {
+        let State { phase: current, phase_changed, .. } = &self.state;
+        let waited = phase_changed.wait_timeout_while(lock(current), timeout, |now| *now < phase);
+        *waited.unwrap_or_else(PoisonError::into_inner).0 >= phase
+    }
+
+    pub fn stop(&self) {
+        self.enter(Phase::Stopping);
+    }
+
+    /// Ends the run. The first error is the one that is reported.
+    #[cold]
+    pub fn fail(&self, error: Error) {
+        let _ = self.state.error.set(error);
+        self.stop();
+    }
+
+    pub fn fail_on(&self, result: Result<()>) {
+        result.unwrap_or_else(|error| self.fail(error));
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        self.state.error.get()
+    }
+
+    pub fn simulations(&self) -> impl Iterator<Item = &dyn Simulation> {
+        self.simulations.iter().flatten().map(|simulation| &**simulation)
+    }
+
+    /// For a worker that waits for a port: a software NIC may have no thread of its own.
+    pub fn give_turn(&self, port: usize) {
+        self.simulations[port].iter().for_each(|simulation| simulation.take_turn());
+    }
+
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.state.draining.load(Ordering::Acquire)
+    }
+
+    /// Shuts the way in, and tells the workers to finish what is inside.
+    pub fn start_draining(&self) {
+        self.simulations().for_each(Simulation::end_supply);
+        self.ports.iter().for_each(|port| self.fail_on(port.stop_receiving()));
+        self.state.draining.store(true, Ordering::Release);
+        self.seats.iter().for_each(Seat::wake);
+    }
+
+    /// Stops the ports and closes the books, once the workers are gone.
+    pub fn close(&self) {
+        let seconds = self.clock.now().as_secs_f64();
+        let links = self.links();
+        self.ports.iter().for_each(|port| self.fail_on(port.stop()));
+        self.simulations().for_each(|simulation| self.fail_on(simulation.finish()));
+        self.state.final_report.get_or_init(|| Report { seconds, ..self.read_books(&links, true) });
+        self.enter(Phase::Ended);
+    }
+
+    pub fn report(&self) -> Report {
+        let report = self.state.final_report.get().cloned();
+        report.unwrap_or_else(|| self.read_books(&self.links(), false))
+    }
+
+    pub fn outcome(&self) -> Result<Report, Failure> {
+        match self.error() {
+            None => Ok(self.report()),
+            Some(error) => Err(Failure { error: error.clone(), report: Box::new(self.report()) }),
+        }
+    }
+
+    pub fn links(&self) -> Vec<Link> {
+        self.ports.iter().map(|port| port.link().unwrap_or_default()).collect()
+    }
+
+    fn read_books(&self, links: &[Link], closed: bool) -> Report {
+        let mut report = Report { seconds: self.clock.now().as_secs_f64(), ..Report::default() };
+        report.add_workers(self.seats.iter().map(|seat| (&*seat.books, seat.core)), closed);
+        for ((port, simulation), &link) in self.ports.iter().zip(&self.simulations).zip(links) {
+            let progress = match simulation.as_ref().map(|simulation| simulation.supply()) {
+                Some(Supply::Playing { progress }) => progress,
+                Some(Supply::Drained) => Some(1.0),
+                _ => None,
+            };
+            report.add_port(PortReport::new(port.name(), link, port.counters(), progress));
+        }
+        report
+    }
+}

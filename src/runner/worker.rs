@@ -1,0 +1,272 @@
+//! One worker: the steps that a polling policy puts together.
+
+use std::any::Any;
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::time::{ClockId, clock_gettime};
+
+use super::books::cause;
+use super::poll::Policy;
+use super::shared::{Input, Shared};
+use super::{Context, Handler, HandlerResult, placement};
+use crate::{Batch, Error, ErrorKind, Result};
+
+/// The clock is read once in so many rounds, or more often if they take longer than `GLANCE`.
+const LONGEST_STRIDE: u32 = 128;
+const GLANCE: Duration = Duration::from_micros(50);
+const CPU_TIME_INTERVAL: Duration = Duration::from_millis(50);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// How soon a sleeping worker comes back for buffers that its transmit rings still hold.
+const RECLAIM_INTERVAL: Duration = Duration::from_millis(10);
+/// More slots than any ring has: the end of draining even if a port would not stop receiving.
+const MOST_TO_DRAIN: usize = 1 << 17;
+
+pub(super) struct Worker<H> {
+    pub handler: H,
+    cx: Context,
+    shared: Arc<Shared>,
+    inputs: Vec<Input>,
+    batch: Batch,
+    /// The handler has failed, and is not called again.
+    failed: bool,
+    /// Rounds until the next look at the clock, and between looks.
+    countdown: u32,
+    stride: u32,
+    last_look: Duration,
+    next_tick: Duration,
+    cpu_time_due: Duration,
+}
+
+impl<H: Handler> Worker<H> {
+    pub fn new(handler: H, cx: Context) -> Self {
+        let shared = cx.output.ledger.shared.clone();
+        Self {
+            next_tick: handler.tick_interval().unwrap_or(Duration::MAX),
+            handler,
+            cx,
+            inputs: shared.inputs.clone(),
+            batch: shared.pool.batch(shared.burst),
+            shared,
+            failed: false,
+            countdown: 1,
+            stride: 1,
+            last_look: Duration::ZERO,
+            cpu_time_due: Duration::ZERO,
+        }
+    }
+
+    pub fn index(&self) -> usize {
+        self.cx.worker()
+    }
+
+    /// Receives from one of the run's `inputs`, and calls the handler. Returns the slots claimed.
+    #[inline]
+    pub fn poll(&mut self, queue: usize) -> usize {
+        let input = &self.inputs[queue];
+        let received = self.cx.output.ledger.note(input.rx.recv(&mut self.batch));
+        let (Some(frames), Some(claim)) = (received, self.batch.claim()) else { return 0 };
+
+        let cx = &mut self.cx;
+        cx.origin = input.origin;
+        cx.output.ledger.books.received.add(frames as u64);
+        cx.output.ledger.books.batches.add(1);
+        let is_ordered = cx.output.is_ordered();
+        if is_ordered {
+            cx.output.open_claim(queue, claim);
+        }
+        if !self.failed {
+            let result = self.handler.handle(&mut self.batch, cx);
+            self.settle(result);
+        }
+        if !self.batch.is_empty() {
+            self.cx.discard(&mut self.batch, cause::UNHANDLED);
+        }
+        if is_ordered {
+            self.cx.output.close_claim();
+        }
+        claim.slots() as usize
+    }
+
+    /// Polls every queue once.
+    #[inline]
+    pub fn poll_all(&mut self) -> usize {
+        (0..self.inputs.len()).map(|queue| self.poll(queue)).sum()
+    }
+
+    /// Ticks if it is time to. Returns false when the policy must return.
+    #[inline]
+    pub fn carry_on(&mut self) -> bool {
+        self.countdown -= 1;
+        self.countdown > 0 || self.look_up()
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self) -> bool {
+        let now = self.shared.clock.now();
+        let is_quick = now - self.last_look < GLANCE;
+        self.stride = if is_quick { (self.stride * 2).min(LONGEST_STRIDE) } else { 1 };
+        self.last_look = now;
+        self.tick_if_due(now);
+        self.cx.output.expire();
+        if now >= self.cpu_time_due {
+            self.cpu_time_due = now + CPU_TIME_INTERVAL;
+            self.publish_cpu_time();
+        }
+        self.countdown = if self.next_tick <= now { 1 } else { self.stride };
+        !self.failed && !self.shared.is_draining()
+    }
+
+    /// When the next tick is due, on the run's clock.
+    #[cfg(feature = "emu")]
+    pub fn next_tick(&self) -> Duration {
+        if self.failed { Duration::MAX } else { self.next_tick }
+    }
+
+    pub fn tick_if_due(&mut self, now: Duration) {
+        if now < self.next_tick {
+            return;
+        }
+        self.call(H::tick);
+        let interval = self.handler.tick_interval().unwrap_or(Duration::MAX);
+        let on_the_beat = self.next_tick.saturating_add(interval);
+        self.next_tick = if on_the_beat > now { on_the_beat } else { now.saturating_add(interval) };
+    }
+
+    /// Gives the pool every buffer that the worker can. Returns whether frames are still on their
+    /// way out.
+    pub fn release_buffers(&mut self) -> bool {
+        let on_their_way = self.cx.output.reclaim(&mut self.batch);
+        self.batch.release_cache();
+        self.cx.release_caches();
+        on_their_way
+    }
+
+    /// Tells the handler, and gives back every buffer. Returns the longest that the sleep may last.
+    pub fn before_sleep(&mut self) -> Duration {
+        self.call(H::before_sleep);
+        let longest = if self.release_buffers() { RECLAIM_INTERVAL } else { LONGEST_SLEEP };
+        self.cx.output.ledger.books.sleeps.add(1);
+        self.countdown = 1;
+        if self.failed {
+            return Duration::ZERO;
+        }
+        self.next_tick.saturating_sub(self.shared.clock.now()).min(longest)
+    }
+
+    /// Sleeps until a frame, a tick, the worker's alarm or the end of the run, or for `timeout`.
+    pub fn park(&mut self, timeout: Duration) {
+        let timeout = self.before_sleep().min(timeout);
+        if !timeout.is_zero()
+            && let Err(error) = self.wait_for_frames(timeout)
+        {
+            self.shared.fail(error);
+        }
+    }
+
+    fn wait_for_frames(&self, timeout: Duration) -> Result<()> {
+        let alarm = &self.shared.seats[self.index()].alarm;
+        let mut watched = vec![PollFd::new(alarm.as_fd(), PollFlags::POLLIN)];
+        for input in &self.inputs {
+            match self.cx.output.ledger.note(input.rx.arm()) {
+                Some(true) => watched.push(PollFd::new(input.rx.as_fd(), PollFlags::POLLIN)),
+                Some(false) => return Ok(()),
+                None => {}
+            }
+        }
+        match ppoll(&mut watched, Some(timeout.into()), None) {
+            Ok(_) if watched[0].any() == Some(true) => drop(alarm.read()),
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(Error::os("runner", "wait for frames", error)),
+        }
+        Ok(())
+    }
+
+    /// A worker's whole life, on its own thread.
+    pub fn run(mut self, policy: &Policy) {
+        let shared = self.shared.clone();
+        let name = self.name();
+        let life = catch_unwind(AssertUnwindSafe(move || {
+            let core = self.shared.seats[self.index()].core;
+            self.shared.fail_on(core.map_or(Ok(()), placement::pin));
+            let work = catch_unwind(AssertUnwindSafe(|| {
+                policy.drive(&mut self);
+                self.drain();
+            }));
+            if let Err(panic) = work {
+                self.shared.fail(panic_error(&self.name(), &*panic));
+            }
+            self.publish_cpu_time();
+            self.exit();
+        }));
+        // The handler's destructor can panic too.
+        life.unwrap_or_else(|panic| shared.fail(panic_error(&name, &*panic)));
+    }
+
+    /// Handles what the rings still hold, and lets the handler finish.
+    pub fn drain(&mut self) {
+        let mut budget = MOST_TO_DRAIN * self.inputs.len();
+        while !self.failed && let slots @ 1.. = self.poll_all()
+            && slots < budget
+        {
+            budget -= slots;
+        }
+        self.call(H::finish);
+    }
+
+    /// Drops the handler, and waits until the worker's last frames have left.
+    pub fn exit(self) {
+        let Self { handler, mut cx, mut batch, .. } = self;
+        // A panic leaves its claim open.
+        cx.send_singles();
+        cx.output.close_claim();
+        drop(handler);
+        cx.output.flush(&mut batch);
+    }
+
+    fn call(&mut self, method: fn(&mut H, &mut Context) -> HandlerResult) {
+        if !self.failed {
+            let result = method(&mut self.handler, &mut self.cx);
+            self.settle(result);
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, result: HandlerResult) {
+        self.cx.send_singles();
+        if let Err(error) = result {
+            self.give_up(error);
+        }
+    }
+
+    #[cold]
+    fn give_up(&mut self, error: Box<dyn std::error::Error + Send + Sync>) {
+        (self.failed, self.countdown) = (true, 1);
+        self.shared.fail(match error.downcast::<Error>() {
+            Ok(error) => *error,
+            Err(error) => Error::new(ErrorKind::Handler, self.name(), error),
+        });
+    }
+
+    fn name(&self) -> String {
+        format!("worker {}", self.index())
+    }
+
+    fn publish_cpu_time(&self) {
+        if let Ok(time) = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID) {
+            let books = &self.cx.output.ledger.books;
+            books.cpu_nanoseconds.set(Duration::from(time).as_nanos() as u64);
+        }
+    }
+}
+
+fn panic_error(worker: &str, panic: &(dyn Any + Send)) -> Error {
+    let text = panic.downcast_ref::<&str>().copied();
+    let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+    let cause = format!("the handler panicked: {}", text.unwrap_or("no message"));
+    Error::new(ErrorKind::Handler, worker, cause)
+}
