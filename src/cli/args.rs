@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "BYTES", default_value_t = 1500)]
     mtu: usize,
 
-    /// Slots in each receive ring: a power of two from 64 to 4096 [default: 512]
+    /// Slots in each ring: a power of two from 64 to 4096 [default: 512]
     #[arg(long, value_name = "SLOTS")]
     ring_size: Option<usize>,
 
@@ -94,7 +94,7 @@ impl Args {
             builder = builder.cores(cores.iter().copied());
         }
         if let Some(slots) = self.ring_size {
-            builder = builder.rx_ring_size(slots);
+            builder = builder.ring_size(slots);
         }
         if let Some(duration) = self.duration {
             builder = builder.duration(duration);

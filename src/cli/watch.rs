@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write, stdout};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;

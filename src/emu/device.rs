@@ -20,6 +20,8 @@ pub(super) struct Adapter {
     pub name: String,
     pub model: Nic,
     pub in_background: AtomicBool,
+    /// Whether it was stepped by hand when a driver first asked. The answer must not change.
+    by_hand: OnceLock<bool>,
     nanoseconds: AtomicU64,
     next_address: AtomicU64,
     wire_error: OnceLock<Error>,
@@ -31,6 +33,7 @@ impl Adapter {
             name: name.to_owned(),
             model,
             in_background: AtomicBool::new(false),
+            by_hand: OnceLock::new(),
             nanoseconds: AtomicU64::new(0),
             next_address: AtomicU64::new(FIRST_ADDRESS),
             wire_error: OnceLock::new(),
@@ -118,6 +121,11 @@ unsafe impl Device for Adapter {
 
     fn delay(&self, time: Duration) {
         self.model.skip(time);
+    }
+
+    fn manual_clock(&self) -> Option<Duration> {
+        let by_hand = self.by_hand.get_or_init(|| !self.in_background.load(Ordering::Relaxed));
+        by_hand.then(|| self.now())
     }
 
     fn check(&self) -> Result<()> {

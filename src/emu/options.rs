@@ -135,7 +135,9 @@ pub(crate) fn build_all(all: &[&Options]) -> Result<Vec<SoftNic>> {
 
 pub(super) fn chip_of(label: &str) -> Result<Chip> {
     let chip = label.strip_prefix("emu:").and_then(|chip| chip.parse().ok());
-    chip.ok_or_else(|| invalid(label, "not a software NIC").with_remedy("use emu:82599 or emu:x710"))
+    chip.ok_or_else(|| {
+        invalid(label, "not a software NIC").with_remedy("use emu:82599 or emu:x710")
+    })
 }
 
 fn is_same_output(one: &Path, other: &Path) -> bool {

@@ -43,7 +43,7 @@ use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
 pub fn open(name: impl AsRef<OsStr>, pool: &Pool, config: &PortConfig) -> Result<Port> {
     let target = Target::parse(name.as_ref())?;
     let (port, simulation) = Target::open_all(vec![target], pool, config)?.remove(0);
-    simulation.map_or(Ok(()), |simulation| simulation.start())?;
+    simulation.inspect(|simulation| simulation.start_supply());
     Ok(port)
 }
 
@@ -56,6 +56,9 @@ pub(crate) enum Target {
     /// A software NIC that exists already.
     #[cfg(feature = "emu")]
     Built(emu::SoftNic),
+    /// The same, which its owner steps.
+    #[cfg(feature = "emu")]
+    ByHand(emu::SoftNic),
 }
 
 /// A port, and the software NIC behind it.
@@ -68,19 +71,25 @@ impl Target {
             #[cfg(feature = "emu")]
             Some(("emu", _)) => Ok(Self::Emu(Box::new(emu::Options::parse(name)?))),
             #[cfg(not(feature = "emu"))]
-            Some(("emu", _)) => {
-                Err(Error::new(ErrorKind::Unsupported, name.label, "this build has no software NIC")
-                    .with_remedy("turn on the `emu` feature of ixy-nf"))
-            }
+            Some(("emu", _)) => Err(Error::new(
+                ErrorKind::Unsupported,
+                name.label,
+                "this build has no software NIC",
+            )
+            .with_remedy("turn on the `emu` feature of ixy-nf")),
             Some(("af_packet" | "af_xdp", _)) => Ok(Self::Live(name)),
             Some((bus, rest)) if u32::from_str_radix(bus, 16).is_ok() && rest.contains('.') => {
                 Ok(Self::Live(name))
             }
-            _ => Err(Error::new(ErrorKind::InvalidInput, format!("`{}`", name.label), "unknown port")
-                .with_remedy(
-                    "name a PCI address such as 0000:03:00.0, af_packet:INTERFACE, \
+            _ => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{}`", name.label),
+                "unknown port",
+            )
+            .with_remedy(
+                "name a PCI address such as 0000:03:00.0, af_packet:INTERFACE, \
                      af_xdp:INTERFACE, emu:82599 or emu:x710",
-                )),
+            )),
         }
     }
 
@@ -97,7 +106,7 @@ impl Target {
         }
     }
 
-    /// Opens ports that will run together. Software NICs are not started.
+    /// Opens ports that will run together. Software NICs that run in real time wait for `start_supply`.
     pub fn open_all(targets: Vec<Self>, pool: &Pool, config: &PortConfig) -> Result<Vec<Opened>> {
         #[cfg(feature = "emu")]
         let mut nics = {
@@ -108,13 +117,21 @@ impl Target {
             emu::build_all(&options.collect::<Vec<_>>())?.into_iter()
         };
         #[cfg(feature = "emu")]
-        let simulated = |nic: emu::SoftNic| Ok((nic.open(pool, config)?, Some(Box::new(nic) as _)));
+        let by_hand = |nic: emu::SoftNic| Ok((nic.open(pool, config)?, Some(Box::new(nic) as _)));
+        #[cfg(feature = "emu")]
+        let simulated = |nic: emu::SoftNic| {
+            nic.model().pause_source(true);
+            nic.run_in_background()?;
+            by_hand(nic)
+        };
         let ports = targets.into_iter().map(|target| match target {
             Self::Live(name) => Ok((open_kind(name, pool, config)?, None)),
             #[cfg(feature = "emu")]
             Self::Emu(_) => simulated(nics.next().expect("one was built for each")),
             #[cfg(feature = "emu")]
             Self::Built(nic) => simulated(nic),
+            #[cfg(feature = "emu")]
+            Self::ByHand(nic) => by_hand(nic),
         });
         ports.collect()
     }
@@ -122,11 +139,10 @@ impl Target {
 
 fn open_kind(name: PortName, pool: &Pool, config: &PortConfig) -> Result<Port> {
     name.finish(&[])?;
-    let _ = (pool, config);
     let missing = || Error::new(ErrorKind::Unsupported, &name.label, "no driver for this port");
     match name.label.split_once(':') {
         Some(("af_packet", _interface)) => Err(missing()),
         Some(("af_xdp", _interface)) => Err(missing()),
-        _ => Err(missing()),
+        _ => ixy_corec::open_pci(&name.label, pool, config),
     }
 }

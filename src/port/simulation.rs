@@ -13,8 +13,8 @@ pub(crate) enum Supply {
 }
 
 pub(crate) trait Simulation: Send + Sync {
-    /// Runs in real time from now on.
-    fn start(&self) -> Result<()>;
+    /// Lets frames arrive.
+    fn start_supply(&self);
     /// Gives a NIC that nobody else steps a turn, and waits for one that is being stepped.
     fn take_turn(&self);
     /// Lets no more frames arrive, and shows the driver those that have.
@@ -28,8 +28,8 @@ pub(crate) trait Simulation: Send + Sync {
 
 #[cfg(feature = "emu")]
 impl Simulation for crate::emu::SoftNic {
-    fn start(&self) -> Result<()> {
-        self.run_in_background()
+    fn start_supply(&self) {
+        self.model().pause_source(false);
     }
 
     fn take_turn(&self) {

@@ -32,7 +32,7 @@ pub struct RunnerBuilder {
     buffers: Option<usize>,
     spare_buffers: usize,
     coalesced: bool,
-    rx_ring_size: Option<usize>,
+    ring_size: Option<usize>,
     port_config: PortConfig,
     pub(super) duration: Option<Duration>,
     pub(super) tx_timeout: Option<Duration>,
@@ -43,6 +43,8 @@ pub(super) enum PortChoice {
     Named(OsString),
     #[cfg(feature = "emu")]
     Soft(crate::emu::SoftNic),
+    #[cfg(feature = "emu")]
+    ByHand(crate::emu::SoftNic),
 }
 
 impl Default for RunnerBuilder {
@@ -61,7 +63,7 @@ impl Default for RunnerBuilder {
             buffers: None,
             spare_buffers: 0,
             coalesced: false,
-            rx_ring_size: None,
+            ring_size: None,
             port_config: PortConfig::default(),
             duration: None,
             tx_timeout: None,
@@ -173,10 +175,10 @@ impl RunnerBuilder {
         self
     }
 
-    /// Slots in each receive ring, which is short for that field of
+    /// Slots in each receive and transmit ring, in place of the sizes in
     /// [`port_config`](Self::port_config).
-    pub fn rx_ring_size(mut self, slots: usize) -> Self {
-        self.rx_ring_size = Some(slots);
+    pub fn ring_size(mut self, slots: usize) -> Self {
+        self.ring_size = Some(slots);
         self
     }
 
@@ -220,7 +222,9 @@ impl RunnerBuilder {
         let mut config = self.port_config.clone();
         config.rx_queues = self.queues.unwrap_or(config.rx_queues);
         config.tx_queues = if self.ordered { 1 } else { self.worker_count() };
-        config.rx_ring_size = self.rx_ring_size.unwrap_or(config.rx_ring_size);
+        if let Some(slots) = self.ring_size {
+            (config.rx_ring_size, config.tx_ring_size) = (slots, slots);
+        }
         config.coalesced |= self.coalesced;
         config
     }
@@ -238,7 +242,9 @@ impl RunnerBuilder {
         let buffers = self.buffers.unwrap_or(needed);
         if buffers < needed {
             let cause = format!("{buffers} buffers are too few for these rings and workers");
-            return Err(invalid("pool", cause).with_remedy(format_args!("give it {needed} or more")));
+            return Err(
+                invalid("pool", cause).with_remedy(format_args!("give it {needed} or more"))
+            );
         }
         let mut pool = Pool::builder().mtu(self.mtu).buffers(buffers);
         if let Some(headroom) = self.headroom {

@@ -21,7 +21,9 @@ use std::time::Duration;
 use self::builder::PortChoice;
 pub use self::builder::RunnerBuilder;
 pub use self::context::Context;
+use self::context::Origin;
 pub use self::handler::{Handler, HandlerResult, Verdict, handler_fn};
+use self::output::{Order, Output};
 #[cfg(feature = "cli")]
 pub(crate) use self::placement::parse_cores;
 pub use self::poll::Poll;
@@ -30,8 +32,6 @@ pub(crate) use self::report::Rate;
 pub use self::report::{Failure, PortReport, Report, WorkerReport};
 pub use self::running::{RunHandle, Running};
 use self::shared::{Clock, Input, Seat, Shared};
-use self::output::{Order, Output};
-use self::context::Origin;
 #[cfg(feature = "emu")]
 pub use self::test_bench::TestBench;
 use self::worker::Worker;
@@ -75,6 +75,8 @@ impl Runner {
             PortChoice::Named(name) => Target::parse(name),
             #[cfg(feature = "emu")]
             PortChoice::Soft(nic) => Ok(Target::Built(nic.clone())),
+            #[cfg(feature = "emu")]
+            PortChoice::ByHand(nic) => Ok(Target::ByHand(nic.clone())),
         });
         let targets: Vec<_> = targets.collect::<Result<_>>()?;
         let pool = settings.pool(targets.iter().any(Target::is_linux))?;
@@ -126,13 +128,15 @@ impl Runner {
         let mut order = None;
         let mut tx_queues = Vec::new();
         if self.settings.ordered {
-            let (first_id, timeout) = (self.settings.config().first_id, self.settings.order_timeout);
+            let (first_id, timeout) =
+                (self.settings.config().first_id, self.settings.order_timeout);
             order = Some(Arc::new(Order {
                 sequences: inputs.iter().map(|_| Resequencer::new(first_id, timeout)).collect(),
                 queues: self.tx_queues(0)?.into_iter().map(Mutex::new).collect(),
             }));
         } else {
-            tx_queues = (0..seats.len()).map(|index| self.tx_queues(index)).collect::<Result<_>>()?;
+            tx_queues =
+                (0..seats.len()).map(|index| self.tx_queues(index)).collect::<Result<_>>()?;
         }
         let shared = Arc::new(Shared {
             pool: self.pool,
@@ -156,7 +160,9 @@ impl Runner {
 
     fn seats(&self) -> Result<Vec<Seat>> {
         let cores = match self.controls.iter().find_map(PortControl::numa_node) {
-            Some(node) if self.settings.cores.is_empty() => placement::cores_near(node, self.workers()),
+            Some(node) if self.settings.cores.is_empty() => {
+                placement::cores_near(node, self.workers())
+            }
             _ => self.settings.cores.clone(),
         };
         let mut cores = cores.into_iter().cycle();
@@ -179,7 +185,10 @@ impl Runner {
         let is_simulated = self.simulations.iter().any(Option::is_some);
         let default = if is_simulated { LOSSLESS_TX_TIMEOUT } else { Duration::ZERO };
         let timeout = self.settings.tx_timeout.unwrap_or(default);
-        self.ports.iter_mut().map(|port| Ok(PatientTx::new(port.tx_queue(index)?, timeout))).collect()
+        self.ports
+            .iter_mut()
+            .map(|port| Ok(PatientTx::new(port.tx_queue(index)?, timeout)))
+            .collect()
     }
 }
 

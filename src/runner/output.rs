@@ -77,7 +77,10 @@ impl Ledger {
         let result = queue.send(batch, || self.shared.give_turn(port));
         self.books.sent.add((frames - batch.len()) as u64);
         if !batch.is_empty() {
-            self.discard(batch, if result.is_ok() { cause::TX_RING_FULL } else { cause::TX_FAILED });
+            self.discard(
+                batch,
+                if result.is_ok() { cause::TX_RING_FULL } else { cause::TX_FAILED },
+            );
         }
         self.note(result);
     }

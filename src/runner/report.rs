@@ -120,7 +120,8 @@ impl Report {
             self.workers.push(worker);
         }
         if closed {
-            let (came, went) = (received + self.created, sent + self.consumed + self.total_dropped());
+            let (came, went) =
+                (received + self.created, sent + self.consumed + self.total_dropped());
             self.created += went.saturating_sub(came);
             *self.dropped.entry(cause::UNHANDLED).or_default() += came.saturating_sub(went);
         }

@@ -41,7 +41,7 @@ impl Running {
                 spawn(name, move || worker.run(&policy)).map_err(|error| shared.fail(error)).ok()
             });
             let threads: Vec<_> = threads.collect();
-            shared.simulations().for_each(|simulation| shared.fail_on(simulation.start()));
+            shared.simulations().for_each(Simulation::start_supply);
             supervise(&shared, duration);
             shared.start_draining();
             // Workers catch their own panics.
@@ -146,7 +146,7 @@ fn is_drained(shared: &Shared) -> bool {
 
 fn watch(shared: &Shared, port: &PortControl, last: &mut Option<Link>) {
     port.counters();
-    let link = match port.check().and_then(|()| port.link()) {
+    let link = match port.link() {
         Ok(link) => link,
         Err(error) if error.kind() == ErrorKind::Stopped => return,
         Err(error) => return shared.fail(error),

@@ -60,10 +60,10 @@ impl<H: Handler> TestBench<H> {
     pub fn with(mut settings: RunnerBuilder, make: impl FnMut(usize) -> H) -> Result<Self> {
         let nics = settings.ports.iter().enumerate().map(|(index, choice)| match choice {
             PortChoice::Named(name) => SoftNic::collecting(&PortName::parse(name)?, index),
-            PortChoice::Soft(nic) => Ok(nic.clone()),
+            PortChoice::Soft(nic) | PortChoice::ByHand(nic) => Ok(nic.clone()),
         });
         let nics: Vec<_> = nics.collect::<Result<_>>()?;
-        settings.ports = nics.iter().cloned().map(PortChoice::Soft).collect();
+        settings.ports = nics.iter().cloned().map(PortChoice::ByHand).collect();
         let runner = settings.open()?;
         let handlers = (0..runner.workers()).map(make).collect();
         let (shared, workers) = runner.into_workers(handlers, Clock::Virtual(Mutex::default()))?;

@@ -210,7 +210,8 @@ impl<H: Handler> Worker<H> {
     /// Handles what the rings still hold, and lets the handler finish.
     pub fn drain(&mut self) {
         let mut budget = MOST_TO_DRAIN * self.inputs.len();
-        while !self.failed && let slots @ 1.. = self.poll_all()
+        while !self.failed
+            && let slots @ 1.. = self.poll_all()
             && slots < budget
         {
             budget -= slots;
