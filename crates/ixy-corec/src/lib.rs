@@ -19,7 +19,7 @@ mod vfio;
 pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, PoolBuilder};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
-pub use nic::open_device;
+pub use nic::{FlowAction, FlowDirector, FlowRule, open_device};
 pub use port::{
     Claim, Counters, Drops, Link, MacAddress, Port, PortConfig, PortControl, QueueId, Rss,
     RssFields, RxQueue, Simd, TxQueue,

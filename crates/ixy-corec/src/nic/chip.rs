@@ -1,5 +1,7 @@
 //! What a chip's driver does for the port that is built on it.
 
+use super::flow::FlowRule;
+use super::ixgbe::Sampler;
 use crate::port::cause;
 use crate::{Drops, Link, MacAddress, PortConfig, Result, Rss};
 
@@ -30,6 +32,7 @@ pub(crate) struct Setup {
     pub max_frame: usize,
     /// Unicast and multicast addresses to accept besides the port's own.
     pub addresses: Vec<MacAddress>,
+    pub flow_rules: Vec<FlowRule>,
 }
 
 impl Setup {
@@ -121,6 +124,10 @@ pub(crate) trait Chip: Send {
 
     fn set_filters(&mut self, promiscuous: bool, addresses: &[MacAddress]) -> Result<()>;
     fn set_rss(&mut self, rss: &Rss) -> Result<()>;
+    fn set_flow_rules(&mut self, rules: &[FlowRule]) -> Result<()>;
+
+    /// What has to see each frame that the queue sends, if anything. It outlasts resets.
+    fn sampler(&self, tx_queue: usize) -> Option<Sampler>;
 
     /// Names and values of the registers that help with a fault; reading them changes nothing.
     fn registers(&mut self) -> Vec<(String, u32)>;

@@ -9,7 +9,7 @@ use super::watch::Watched;
 use crate::buffer::Entry;
 use crate::memory::Mapping;
 use crate::port::{ControlBackend, Health};
-use crate::{Counters, Error, ErrorKind, Link, MacAddress, Result, Rss};
+use crate::{Counters, Error, ErrorKind, FlowRule, Link, MacAddress, Result, Rss};
 
 /// How long a frame may wait on a link that is up; Linux's drivers allow the same.
 const TX_DEADLINE: Duration = Duration::from_secs(5);
@@ -166,6 +166,14 @@ impl ControlBackend for Watched {
         self.operate(|State { hardware, .. }| {
             hardware.chip.set_rss(rss)?;
             hardware.setup.config.rss = Some(rss.clone());
+            Ok(())
+        })
+    }
+
+    fn set_flow_rules(&self, rules: &[FlowRule]) -> Result<()> {
+        self.operate(|State { hardware, .. }| {
+            hardware.chip.set_flow_rules(rules)?;
+            hardware.setup.flow_rules = rules.to_vec();
             Ok(())
         })
     }

@@ -3,6 +3,7 @@
 mod chip;
 mod control;
 mod descriptors;
+mod flow;
 mod format;
 mod gate;
 mod i40e;
@@ -19,6 +20,7 @@ mod tx;
 mod tx_care;
 mod watch;
 
+pub use flow::{FlowAction, FlowDirector, FlowRule};
 pub(crate) use format::{Format, I40e, Ixgbe};
 pub(crate) use open::identify;
 pub use open::open_device;

@@ -79,8 +79,9 @@ fn assemble<F: Format>(
         buffer_len: store.device_len(),
         max_frame: store.max_frame(),
         addresses: Vec::new(),
+        flow_rules: Vec::new(),
     };
-    let (holders, keepers) = tx.into_iter().map(gate::new).unzip();
+    let (holders, keepers): (Vec<_>, _) = tx.into_iter().map(gate::new).unzip();
     let mut hardware = Hardware {
         device: device.clone(),
         chip,
@@ -101,6 +102,8 @@ fn assemble<F: Format>(
     };
     let rx = rx.into_iter().enumerate().map(|(queue, ring)| Ok((ring, nudge(queue)?)));
     let rx = rx.collect::<Result<_>>()?;
+    let tx = holders.into_iter().enumerate();
+    let tx = tx.map(|(queue, ring)| (ring, hardware.chip.sampler(queue))).collect();
     let port = Watched::new(device.name(), Nic::new(hardware, vectors, mapping), !by_hand)?;
-    Ok(Parts { port: Arc::new(port), rx, tx: holders }.into_port::<F>(pool, simd))
+    Ok(Parts { port: Arc::new(port), rx, tx }.into_port::<F>(pool, simd))
 }

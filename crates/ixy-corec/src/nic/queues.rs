@@ -13,6 +13,7 @@ use super::control::Nic;
 use super::descriptors::Doorbell;
 use super::format::Format;
 use super::gate::Holder;
+use super::ixgbe::Sampler;
 #[cfg(target_arch = "x86_64")]
 use super::path::Avx2;
 use super::path::{Path, Portable};
@@ -27,7 +28,7 @@ use crate::{Batch, Pool, Port, Result, Simd};
 pub(super) struct Parts {
     pub port: Arc<Watched>,
     pub rx: Vec<(Arc<RxRing>, Option<Nudge>)>,
-    pub tx: Vec<Holder<TxRing>>,
+    pub tx: Vec<(Holder<TxRing>, Option<Sampler>)>,
 }
 
 impl Parts {
@@ -47,9 +48,13 @@ impl Parts {
             let receiver = Receiver { ring, nudge, queue, port: port.clone() };
             Arc::new(OnPath::<_, F, P>(receiver, PhantomData)) as Arc<dyn RxBackend>
         });
-        let tx = tx.into_iter().map(|ring| {
+        let tx = tx.into_iter().map(|(ring, sampler)| {
             let sender = Sender { ring, port: port.clone() };
-            Box::new(OnPath::<_, F, P>(sender, PhantomData)) as Box<dyn TxBackend>
+            let queue: Box<dyn TxBackend> = Box::new(OnPath::<_, F, P>(sender, PhantomData));
+            match sampler {
+                Some(sampler) => sampler.watching(queue),
+                None => queue,
+            }
         });
         Port::new(pool, port.clone(), rx.collect(), tx.collect())
     }

@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use crate::{Batch, Counters, Error, ErrorKind, Link, MacAddress, Result, Rss};
+use crate::{Batch, Counters, Error, ErrorKind, FlowRule, Link, MacAddress, Result, Rss};
 
 pub(crate) trait RxBackend: Send + Sync {
     /// Adds up to `batch.wanted()` frames and sets the claim. Returns how many it added.
@@ -51,6 +51,11 @@ pub(crate) trait ControlBackend: Send + Sync {
     fn set_rss(&self, _rss: &Rss) -> Result<()> {
         Err(Error::new(ErrorKind::Unsupported, self.name(), "its RSS belongs to the kernel")
             .with_remedy("set it with `ethtool -X`"))
+    }
+
+    fn set_flow_rules(&self, _rules: &[FlowRule]) -> Result<()> {
+        Err(Error::new(ErrorKind::Unsupported, self.name(), "its flow rules belong to the kernel")
+            .with_remedy("set them with `ethtool -N`"))
     }
 
     fn registers(&self) -> Vec<(String, u32)> {

@@ -1,6 +1,6 @@
 //! How a port is set up.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, FlowDirector, Result};
 
 /// Settings for opening a port. The MTU is the pool's.
 ///
@@ -29,6 +29,8 @@ pub struct PortConfig {
     /// Hash each frame, and spread flows over the queues. With several queues, `None` stands for
     /// [`Rss::default`].
     pub rss: Option<Rss>,
+    /// Steering of single flows, on the 82599. Default off.
+    pub flow_director: FlowDirector,
     /// Turn transmitted frames round inside the NIC instead of sending them. Default off.
     pub loopback: bool,
     /// The widest vector instructions that the data path may use.
@@ -80,6 +82,7 @@ impl Default for PortConfig {
             coalesced: false,
             timestamps: false,
             rss: None,
+            flow_director: FlowDirector::Off,
             loopback: false,
             simd: Simd::default(),
             first_id: 0,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::ControlBackend;
-use crate::{Counters, Link, MacAddress, Result, Rss};
+use crate::{Counters, FlowRule, Link, MacAddress, Result, Rss};
 
 /// Reads and changes a port's settings, from any thread. Clones lead to the same port.
 ///
@@ -61,6 +61,12 @@ impl PortControl {
     /// Changes how flows are spread over the receive queues.
     pub fn set_rss(&self, rss: &Rss) -> Result<()> {
         self.0.set_rss(rss)
+    }
+
+    /// Replaces the flow rules, up to 2046, of an 82599 that was opened with
+    /// [`FlowDirector::Rules`](crate::FlowDirector::Rules). Of two for one flow, the later holds.
+    pub fn set_flow_rules(&self, rules: &[FlowRule]) -> Result<()> {
+        self.0.set_flow_rules(rules)
     }
 
     /// Looks for faults now, and returns the port's failure if it has one.

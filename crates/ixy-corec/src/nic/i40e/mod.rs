@@ -24,9 +24,11 @@ use self::function::Function;
 use self::messages::{BUFFER_LEN, Capabilities, Command, Opcode, Reply, Status};
 use self::vsi::Vsi;
 use super::chip::{Chip, ChipCounters, Setup};
+use super::flow::{FlowDirector, FlowRule};
+use super::ixgbe::Sampler;
 use super::limits::Limits;
 use super::registers::{QueueRegister, Registers};
-use crate::{Device, Link, MacAddress, PortConfig, Result, Rss};
+use crate::{Device, Error, ErrorKind, Link, MacAddress, PortConfig, Result, Rss};
 
 /// A traffic class has at most 64 queues, and a ring at most 8160 slots.
 const LIMITS: Limits = Limits { rx_queues: 64, tx_queues: 64, ring_size: 4096 };
@@ -51,6 +53,9 @@ pub(super) fn open(
     config: &PortConfig,
 ) -> Result<Box<dyn Chip>> {
     LIMITS.check(device.name(), config)?;
+    if config.flow_director != FlowDirector::Off {
+        return Err(no_flow_director(device.name()));
+    }
     let registers = Registers::new(device, regs::GLGEN_RSTAT);
     Ok(Box::new(I40e {
         model: supports(device_id).expect("the port has asked `supports`"),
@@ -66,6 +71,11 @@ pub(super) fn open(
         medium: "not started",
         state: State::Stopped,
     }))
+}
+
+fn no_flow_director(port: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, port, "the X710's driver has no Flow Director")
+        .with_remedy("steer with RSS, or use an 82599")
 }
 
 /// The VSI's queue pairs, which come in powers of two.
@@ -234,6 +244,14 @@ impl Chip for I40e {
 
     fn set_rss(&mut self, rss: &Rss) -> Result<()> {
         self.vsi.set_rss(&mut self.admin, Some(rss), self.rx_queues)
+    }
+
+    fn set_flow_rules(&mut self, _rules: &[FlowRule]) -> Result<()> {
+        Err(no_flow_director(self.registers.name()))
+    }
+
+    fn sampler(&self, _tx_queue: usize) -> Option<Sampler> {
+        None
     }
 
     fn registers(&mut self) -> Vec<(String, u32)> {

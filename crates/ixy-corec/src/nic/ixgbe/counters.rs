@@ -1,5 +1,6 @@
 //! Adding up the statistics registers, which clear when they are read.
 
+use super::flow_director::DROP_QUEUE;
 use super::regs::*;
 use crate::Result;
 use crate::nic::chip::{ChipCounters, Tally};
@@ -7,11 +8,14 @@ use crate::nic::registers::Registers;
 
 /// The set of queue statistics that all of the port's queues count in.
 const QUEUE_SET: usize = 0;
+/// The set of the queue to which flow rules send what they drop.
+const DROP_SET: usize = 1;
 
 /// Maps the queues to their statistics, and discards what has been counted so far.
 pub fn prepare(registers: &Registers) -> Result<()> {
     // ixgbe_reset_qstat_mappings
     (0..32).for_each(|word| registers.write(rqsmr(word), 0));
+    registers.write(rqsmr(DROP_QUEUE / 4), (DROP_SET as u32) << (DROP_QUEUE % 4 * 8));
     Totals::default().collect(registers)
 }
 
@@ -23,6 +27,7 @@ pub struct Totals {
     /// Good frames that passed the address filters. An erratum includes those that were missed
     /// afterwards, which is what makes the difference the filtered ones.
     accepted: u64,
+    dropped_by_rules: u64,
     tx_frames: u64,
     tx_bytes_with_crc: u64,
 }
@@ -43,7 +48,9 @@ impl Totals {
             tally.rx_error += read(errors)?;
         }
         let explained = self.accepted + tally.rx_oversize + tally.rx_error;
-        tally.rx_filtered = tally.rx_filtered.max(self.arrived.saturating_sub(explained));
+        self.dropped_by_rules += read(qprdc(DROP_SET))?;
+        let filtered = self.arrived.saturating_sub(explained) + self.dropped_by_rules;
+        tally.rx_filtered = tally.rx_filtered.max(filtered);
 
         tally.rx_missed += read(mpc(0))?;
         tally.rx_ring_full += read(qprdc(QUEUE_SET))?;

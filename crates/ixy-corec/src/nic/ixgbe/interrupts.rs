@@ -5,9 +5,9 @@ use crate::Result;
 use crate::nic::chip::INTERRUPT_INTERVAL_MICROS;
 use crate::nic::registers::Registers;
 
-/// From `ixgbe_setup_gpie` and `ixgbe_configure_msix`.
-pub fn configure(registers: &Registers, rx_queues: usize, has_cage: bool) {
-    let cage = if has_cage { GPIE_SDP2 } else { 0 };
+/// From `ixgbe_setup_gpie` and `ixgbe_configure_msix`. `events` are the causes of vector 0.
+pub fn configure(registers: &Registers, rx_queues: usize, events: u32) {
+    let cage = if events & EICR_MODULE_CHANGED != 0 { GPIE_SDP2 } else { 0 };
     registers.write(GPIE, GPIE_MSIX_MODE | GPIE_PBA_SUPPORT | GPIE_OCD | GPIE_EIAME | cage);
     registers.write(eiam_ex(0), u32::MAX);
     registers.write(eiam_ex(1), u32::MAX);
@@ -23,7 +23,7 @@ pub fn configure(registers: &Registers, rx_queues: usize, has_cage: bool) {
     for vector in 0..=rx_queues {
         registers.write(eitr(vector), (INTERRUPT_INTERVAL_MICROS / 2) << 3 | EITR_CNT_WDIS);
     }
-    enable_events(registers, has_cage);
+    enable_events(registers, events);
 }
 
 /// From `ixgbe_irq_enable_queues`.
@@ -32,17 +32,16 @@ pub fn arm(registers: &Registers, queue: usize) {
 }
 
 /// Clears the causes of vector 0, enables it again and returns them (`ixgbe_msix_other`).
-pub fn take_events(registers: &Registers, has_cage: bool) -> Result<u32> {
+pub fn take_events(registers: &Registers, events: u32) -> Result<u32> {
     // Reading EICS shows the causes without clearing those of the queues.
     let causes = registers.read(EICS)? & !EICR_QUEUES;
     registers.write(EICR, causes);
-    enable_events(registers, has_cage);
-    Ok(causes)
+    enable_events(registers, events);
+    Ok(causes & events)
 }
 
 /// From `ixgbe_irq_enable`.
-fn enable_events(registers: &Registers, has_cage: bool) {
-    let cage = if has_cage { EICR_MODULE_CHANGED } else { 0 };
-    registers.write(EIMS, EICR_OTHER | EICR_LSC | EICR_ECC | cage);
+fn enable_events(registers: &Registers, events: u32) {
+    registers.write(EIMS, EICR_OTHER | events);
     registers.write(eims_ex(0), 1);
 }

@@ -6,6 +6,8 @@
 mod counters;
 mod eeprom;
 mod filters;
+mod flow_director;
+mod flow_hash;
 mod interrupts;
 mod link;
 mod module;
@@ -13,13 +15,16 @@ mod phy;
 mod queues;
 mod regs;
 mod reset;
+mod sampler;
 mod semaphore;
 
 use std::sync::Arc;
 
 use self::counters::Totals;
 use self::link::{Media, Medium};
+pub(crate) use self::sampler::Sampler;
 use super::chip::{Chip, ChipCounters, Setup};
+use super::flow::FlowRule;
 use super::limits::Limits;
 use super::registers::{QueueRegister, Registers};
 use crate::{Device, Link, MacAddress, PortConfig, Result, Rss};
@@ -56,6 +61,7 @@ pub(super) fn open(
         mac_address: MacAddress::default(),
         rx_queues: config.rx_queues,
         tx_queues: config.tx_queues,
+        flows: flow_director::Table::new(config.flow_director, config.rx_queues),
         totals: Totals::default(),
         running: false,
     }))
@@ -68,8 +74,18 @@ struct Ixgbe {
     mac_address: MacAddress,
     rx_queues: usize,
     tx_queues: usize,
+    flows: flow_director::Table,
     totals: Totals,
     running: bool,
+}
+
+impl Ixgbe {
+    /// The causes that raise vector 0.
+    fn events(&self) -> u32 {
+        let module = if self.medium.has_cage() { regs::EICR_MODULE_CHANGED } else { 0 };
+        let table = if self.flows.is_sampling() { regs::EICR_FLOW_TABLE_FULL } else { 0 };
+        regs::EICR_LSC | regs::EICR_ECC | module | table
+    }
 }
 
 impl Chip for Ixgbe {
@@ -78,6 +94,7 @@ impl Chip for Ixgbe {
         if std::mem::take(&mut self.running) {
             self.totals.collect(registers)?;
         }
+        self.flows.set_gate(false);
         reset::reset(registers)?;
         eeprom::validate(registers)?;
         self.mac_address = filters::own_address(registers)?;
@@ -93,8 +110,9 @@ impl Chip for Ixgbe {
             filters::set_rss(registers, &rss, self.rx_queues)?;
         }
         queues::start_transmit(registers, setup)?;
-        queues::start_receive(registers, setup)?;
-        interrupts::configure(registers, self.rx_queues, self.medium.has_cage());
+        queues::start_receive(registers, setup, self.flows.size_kib())?;
+        self.flows.start(registers, &setup.flow_rules)?;
+        interrupts::configure(registers, self.rx_queues, self.events());
         self.medium.bring_up(registers)?;
         queues::set_receiving(registers, true)
     }
@@ -105,6 +123,7 @@ impl Chip for Ixgbe {
 
     fn stop(&mut self) -> Result<()> {
         let registers = &self.registers;
+        self.flows.set_gate(false);
         let halted = reset::halt(registers).and_then(|idle| match idle {
             true => Ok(()),
             false => Err(registers.fault("the chip does not finish its DMA")),
@@ -144,13 +163,16 @@ impl Chip for Ixgbe {
             return Ok(());
         }
         let registers = &self.registers;
-        let causes = interrupts::take_events(registers, self.medium.has_cage())?;
+        let causes = interrupts::take_events(registers, self.events())?;
         if causes & regs::EICR_ECC != 0 {
             return Err(registers.fault("the chip reports an uncorrectable error in its memory"));
         }
         // ixgbe_sfp_detection_subtask
-        if causes & regs::EICR_MODULE_CHANGED != 0 && self.medium.has_cage() {
+        if causes & regs::EICR_MODULE_CHANGED != 0 {
             self.medium.bring_up(registers)?;
+        }
+        if causes & regs::EICR_FLOW_TABLE_FULL != 0 {
+            self.flows.forget_samples(registers)?;
         }
         Ok(())
     }
@@ -178,6 +200,14 @@ impl Chip for Ixgbe {
         filters::set_rss(&self.registers, rss, self.rx_queues)
     }
 
+    fn set_flow_rules(&mut self, rules: &[FlowRule]) -> Result<()> {
+        self.flows.set_rules(&self.registers, rules)
+    }
+
+    fn sampler(&self, tx_queue: usize) -> Option<Sampler> {
+        self.flows.sampler(&self.registers, tx_queue)
+    }
+
     fn registers(&mut self) -> Vec<(String, u32)> {
         use regs::*;
         let general = [
@@ -197,6 +227,7 @@ impl Chip for Ixgbe {
             ("MAXFRS", MAXFRS),
             ("FCTRL", FCTRL),
             ("MRQC", MRQC),
+            ("FDIRCTRL", FDIRCTRL),
             ("RXCTRL", RXCTRL),
             ("RDRXCTL", RDRXCTL),
             ("SECRXSTAT", SECRXSTAT),

@@ -65,10 +65,12 @@ pub fn start_transmit(registers: &Registers, setup: &Setup) -> Result<()> {
     Ok(())
 }
 
-pub fn start_receive(registers: &Registers, setup: &Setup) -> Result<()> {
+/// `reserved_kib` of the packet buffer are left to Flow Director.
+pub fn start_receive(registers: &Registers, setup: &Setup, reserved_kib: u32) -> Result<()> {
     // ixgbe_set_rxpba_generic
     for class in 0..TRAFFIC_CLASSES {
-        registers.write(rxpbsize(class), if class == 0 { RX_BUFFER_KIB << 10 } else { 0 });
+        let size = if class == 0 { RX_BUFFER_KIB - reserved_kib } else { 0 };
+        registers.write(rxpbsize(class), size << 10);
     }
     // ixgbe_setup_rdrxctl
     registers.update(RDRXCTL, RDRXCTL_RSCFRSTSIZE, RDRXCTL_CRCSTRIP | RDRXCTL_MUST_SET)?;

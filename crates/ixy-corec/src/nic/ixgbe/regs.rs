@@ -63,6 +63,7 @@ register_map! {
     eiam_ex[4] = 0x0ad0;
 }
 pub const EICR_QUEUES: u32 = 0xffff;
+pub const EICR_FLOW_TABLE_FULL: u32 = 1 << 16;
 pub const EICR_LSC: u32 = 1 << 20;
 pub const EICR_MODULE_CHANGED: u32 = 1 << 26;
 pub const EICR_ECC: u32 = 1 << 28;
@@ -193,6 +194,38 @@ register_map! {
 pub const RTTDCS_ARBDIS: u32 = 1 << 6;
 pub const DMATXCTL_TE: u32 = 1 << 0;
 pub const DCA_TXCTRL_RELAXED_WRITES: u32 = 1 << 11;
+
+// Flow Director.
+register_map! {
+    FDIRCTRL = 0xee00;
+    fdirsipv6[4] = 0xee0c;
+    FDIRIPSA = 0xee18;
+    FDIRIPDA = 0xee1c;
+    FDIRPORT = 0xee20;
+    FDIRVLAN = 0xee24;
+    FDIRHASH = 0xee28;
+    FDIRCMD = 0xee2c;
+    FDIRFREE = 0xee38;
+    FDIRDIP4M = 0xee3c;
+    FDIRSIP4M = 0xee40;
+    FDIRTCPM = 0xee44;
+    FDIRUDPM = 0xee48;
+    FDIRHKEY = 0xee68;
+    FDIRSKEY = 0xee6c;
+    FDIRM = 0xee70;
+    FDIRIP6M = 0xee74;
+}
+pub const FDIRCTRL_INIT_DONE: u32 = 1 << 3;
+pub const FDIRCTRL_PERFECT_MATCH: u32 = 1 << 4;
+pub const FDIRM_ALL_BUT_PROTOCOL: u32 = 0x37;
+pub const FDIRCMD_PENDING: u32 = 3;
+/// With FILTER_UPDATE, LAST and QUEUE_EN.
+pub const FDIRCMD_ADD: u32 = 1 | 1 << 3 | 1 << 11 | 1 << 15;
+pub const FDIRCMD_REMOVE: u32 = 2;
+pub const FDIRCMD_QUERY: u32 = 3;
+pub const FDIRCMD_FILTER_VALID: u32 = 1 << 2;
+pub const FDIRCMD_CLEARHT: u32 = 1 << 8;
+pub const FDIRCMD_DROP: u32 = 1 << 9;
 
 // Statistics; reading clears them.
 register_map! {
