@@ -18,6 +18,8 @@ mod registers;
 mod rx;
 mod steering;
 mod switch;
+#[cfg(test)]
+mod tests;
 mod tx;
 
 use std::time::Duration;

@@ -128,9 +128,7 @@ impl RxQueue {
             }
         }
         if self.keeps_crc {
-            let mut crc = flate2::Crc::new();
-            crc.update(frame.bytes);
-            bytes.extend(crc.sum().to_le_bytes());
+            bytes.extend(crc32fast::hash(frame.bytes).to_le_bytes());
             words[1] |= CRCP;
         }
         self.fill(core, &bytes, words)
