@@ -1,0 +1,124 @@
+//! `ixyctl`: finds network cards, hands them to user space and back, and checks that they work.
+
+mod bind;
+mod devices;
+mod doctor;
+#[cfg(test)]
+mod fake;
+mod machine;
+mod selftest;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use ixy_corec::{Error, ErrorKind, Result};
+use serde::Serialize;
+
+use machine::ThisMachine;
+
+/// Finds network cards, hands them to user space and back, and checks that they work.
+#[derive(Parser)]
+#[command(name = "ixyctl", version)]
+enum Command {
+    /// List the network cards, with driver, IOMMU group and NUMA node.
+    Devices {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Take ports from their kernel driver and give them to vfio-pci. Needs root.
+    Bind {
+        /// PCI addresses, such as 03:00.0.
+        #[arg(required = true, value_name = "ADDRESS")]
+        addresses: Vec<String>,
+        /// Let this user, a name or a number, open the ports without root.
+        #[arg(long)]
+        user: Option<String>,
+        /// Also take an interface that is in use, or a card that has no driver here.
+        #[arg(long)]
+        force: bool,
+    },
+    /// Give ports back to the driver that they had before. Needs root.
+    Unbind {
+        /// PCI addresses, such as 03:00.0.
+        #[arg(required = true, value_name = "ADDRESS")]
+        addresses: Vec<String>,
+    },
+    /// Check what this user needs to drive a card, and say how to get what is missing.
+    Doctor {
+        /// The ports that must be ready. Default: report on every supported card.
+        #[arg(value_name = "ADDRESS")]
+        addresses: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Send numbered frames through a chip's loopback, and check each. Needs no cable.
+    Selftest {
+        /// A PCI address, emu:82599 or emu:x710.
+        port: String,
+        /// How many frames to send.
+        #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(1..))]
+        frames: u64,
+        /// Send frames of every size up to this MTU.
+        #[arg(long, default_value_t = 1500, value_name = "BYTES")]
+        mtu: usize,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args)]
+struct Format {
+    /// Print JSON instead of text.
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    fn print(&self, report: &(impl Serialize + Display)) -> Result<()> {
+        if self.json {
+            print(serde_json::to_string_pretty(report).expect("reports are plain data"))
+        } else {
+            print(report.to_string().trim_end())
+        }
+    }
+}
+
+fn print(text: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::os("standard output", "write", error))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn main() -> ExitCode {
+    ixy_nf::cli::main(|command: Command| Ok(run(command)?))
+}
+
+fn run(command: Command) -> Result<()> {
+    let machine = &ThisMachine;
+    match command {
+        Command::Devices { format } => format.print(&devices::list(machine)?),
+        Command::Bind { addresses, user, force } => {
+            bind::bind(machine, &addresses, user.as_deref(), force, &mut print)
+        }
+        Command::Unbind { addresses } => bind::unbind(machine, &addresses, &mut print),
+        Command::Doctor { addresses, format } => {
+            let report = doctor::examine(machine, &addresses)?;
+            format.print(&report)?;
+            let cause = "not ready to drive a card";
+            let error = Error::new(ErrorKind::NotSetUp, "this machine", cause);
+            if report.ready { Ok(()) } else { Err(error.with_remedy("see the checks that failed")) }
+        }
+        Command::Selftest { port, frames, mtu, format } => {
+            let report = selftest::run(&port, frames, mtu)?;
+            format.print(&report)?;
+            let error = Error::new(ErrorKind::DeviceFault, port, "the self-test failed");
+            let remedy = "please send us the whole output, which includes the registers";
+            if report.passed { Ok(()) } else { Err(error.with_remedy(remedy)) }
+        }
+    }
+}
