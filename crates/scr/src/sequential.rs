@@ -1,0 +1,97 @@
+//! One copy of a program, and the stamping that every copy does alike.
+
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use foldhash::fast::FixedState;
+
+use crate::digest::Digests;
+use crate::program::nanos;
+use crate::{Program, Stamp};
+
+/// Steps between comparisons of the replicas' digests. Every tick brings one too.
+const AUDIT_STEPS: u64 = 4096;
+
+/// A program on one thread: the run that replicas reproduce.
+///
+/// ```
+/// use ixy_scr::programs::{Action, PortKnock};
+/// use std::{net::IpAddr, time::Duration};
+///
+/// let mut run = ixy_scr::Sequential::new(PortKnock::default(), 0);
+/// let source = IpAddr::from([10, 0, 0, 1]).into();
+/// let verdicts = [100, 101, 102].map(|port| run.apply(&(source, Some(port)), Duration::ZERO));
+/// assert_eq!(verdicts, [Action::Drop, Action::Drop, Action::Pass]);
+/// ```
+#[derive(Debug, Clone)]
+pub struct Sequential<P> {
+    program: P,
+    seed: u64,
+    time: u64,
+    steps: u64,
+    digest: u64,
+    audits: u64,
+    audit_at: u64,
+}
+
+impl<P: Program> Sequential<P> {
+    /// Starts a run. `seed` plays the part of [`Config::seed`](crate::Config::seed).
+    pub fn new(program: P, seed: u64) -> Self {
+        Self { program, seed, time: 0, steps: 0, digest: 0, audits: 0, audit_at: AUDIT_STEPS }
+    }
+
+    /// Applies an event that happened at `now`.
+    #[inline]
+    pub fn apply(&mut self, event: &P::Event, now: Duration) -> P::Verdict {
+        self.apply_at(event, nanos(now))
+    }
+
+    /// Applies a tick.
+    pub fn tick(&mut self, now: Duration) {
+        let stamp = self.stamp(nanos(now));
+        self.program.tick(stamp);
+        self.audit_at = self.steps;
+    }
+
+    /// Applies a control event.
+    pub fn control(&mut self, control: &P::Control, now: Duration) {
+        let stamp = self.stamp(nanos(now));
+        self.program.control(control, stamp);
+    }
+
+    /// The program as it is now.
+    pub fn state(&self) -> &P {
+        &self.program
+    }
+
+    /// Ends the run.
+    pub fn into_state(self) -> P {
+        self.program
+    }
+
+    #[inline]
+    pub(crate) fn apply_at(&mut self, event: &P::Event, time: u64) -> P::Verdict {
+        let stamp = self.stamp(time);
+        let verdict = self.program.apply(event, stamp);
+        let hash = FixedState::default().hash_one(&verdict);
+        self.digest = (self.digest.rotate_left(23) ^ hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        verdict
+    }
+
+    /// Compares digests if that is due. All replicas must call this after the same steps.
+    #[inline]
+    pub(crate) fn audit(&mut self, digests: &Digests) {
+        if self.steps >= self.audit_at {
+            self.audits += 1;
+            self.audit_at = self.steps + AUDIT_STEPS;
+            digests.compare(self.audits, self.steps, self.digest);
+        }
+    }
+
+    #[inline]
+    fn stamp(&mut self, time: u64) -> Stamp {
+        self.time = self.time.max(time);
+        self.steps += 1;
+        Stamp::from_nanos(self.time, self.seed.wrapping_add(self.steps))
+    }
+}

@@ -1,0 +1,292 @@
+//! A core's copy of the program, and its recovery from loss.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Shared;
+use super::history::{Lookup, Records};
+use super::wire::{self, Content, HistoryFrame};
+use crate::roster::{Checkpoint, Obstacle};
+use crate::sync::Wait;
+use crate::{Counters, Divergence, Dropped, Program, Sequential};
+
+/// A history frame whose record was applied.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery<V> {
+    /// Where in it the original frame is. Empty for a tick or a control event.
+    pub frame: Range<usize>,
+    /// The original frame's verdict, if it had an event.
+    pub verdict: Option<V>,
+}
+
+/// A frame of the batch that awaits its turn.
+struct Pending {
+    sequence: u64,
+    index: usize,
+    original: Range<usize>,
+}
+
+/// One core's copy of a program, from [`replicate`](super::replicate).
+///
+/// Dropping it, also in a panic, takes it out of the group at no cost to the others.
+pub struct Replica<P: Program> {
+    shared: Arc<Shared<P>>,
+    core: usize,
+    run: Sequential<P>,
+    /// The first sequence number that is neither applied nor skipped.
+    position: u64,
+    received: Records,
+    pending: Vec<Pending>,
+    /// How many of `pending` the position has passed.
+    passed: usize,
+    results: Vec<Result<Delivery<P::Verdict>, Dropped>>,
+    /// Set during each call, so that it stays set after a panic.
+    poisoned: bool,
+    counters: Counters,
+}
+
+impl<P: Program> Replica<P> {
+    const RECORD_SIZE: usize = wire::record_size::<P>();
+
+    pub(super) fn new(shared: Arc<Shared<P>>, core: usize, run: Sequential<P>, start: u64) -> Self {
+        Self {
+            shared,
+            core,
+            run,
+            position: start,
+            received: Records::default(),
+            pending: Vec::new(),
+            passed: 0,
+            results: Vec::new(),
+            poisoned: false,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Applies a batch of history frames, and returns a result for each. A duplicate, or a frame
+    /// that comes after a later one, is [`Dropped::Overtaken`].
+    ///
+    /// After a loss this may wait for peers, for at most [`patience`](crate::Config::patience) each.
+    pub fn process(
+        &mut self,
+        frames: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> &[Result<Delivery<P::Verdict>, Dropped>] {
+        if self.enter() {
+            let end =
+                frames.into_iter().fold(self.position, |end, frame| self.take(frame.as_ref(), end));
+            self.advance_to(end);
+        } else {
+            self.results.extend(frames.into_iter().map(|_| Err(Dropped::Poisoned)));
+        }
+        &self.results
+    }
+
+    /// Applies the last records, which only peers have seen. Call it once traffic has ended: frames
+    /// still on their way to this core would be overtaken.
+    pub fn catch_up(&mut self) {
+        if self.enter() {
+            let ends = self.shared.histories.iter().filter_map(|history| history.end());
+            let end = ends.fold(self.position, u64::max);
+            self.advance_to(end.max(self.shared.roster.floor()));
+        }
+    }
+
+    /// The program, as far as this replica has come.
+    pub fn state(&self) -> &P {
+        self.run.state()
+    }
+
+    /// What this replica has been through.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// See [`log::Replica::divergence`](crate::log::Replica::divergence).
+    pub fn divergence(&self) -> Option<Divergence> {
+        self.shared.digests.divergence()
+    }
+
+    fn enter(&mut self) -> bool {
+        self.results.clear();
+        self.received.clear();
+        self.pending.clear();
+        self.passed = 0;
+        if std::mem::replace(&mut self.poisoned, true) {
+            return false;
+        }
+        self.shared.roster.set_busy(self.core, true);
+        self.rejoin_if_out();
+        true
+    }
+
+    /// Notes a frame's records from `end` on, and returns the new end.
+    #[inline]
+    fn take(&mut self, frame: &[u8], end: u64) -> u64 {
+        let Some(frame) = HistoryFrame::parse::<P>(frame) else {
+            self.counters.malformed += 1;
+            self.results.push(Err(Dropped::Malformed));
+            return end;
+        };
+        let index = self.results.len();
+        self.results.push(Err(Dropped::Overtaken));
+        let Ok(ahead) = usize::try_from(frame.sequence.wrapping_sub(end as u32).cast_signed())
+        else {
+            return end;
+        };
+        let sequence = end + ahead as u64;
+        let [older, newer] = frame.records;
+        let carried = (older.len() + newer.len()) / Self::RECORD_SIZE;
+        let fresh = carried.min(ahead + 1);
+        let known = (carried - fresh) * Self::RECORD_SIZE;
+        self.received.sequences.extend(sequence + 1 - fresh as u64..sequence + 1);
+        self.received.bytes.extend_from_slice(older.get(known..).unwrap_or_default());
+        self.received.bytes.extend_from_slice(&newer[known.saturating_sub(older.len())..]);
+        self.pending.push(Pending { sequence, index, original: frame.original });
+        sequence + 1
+    }
+
+    fn advance_to(&mut self, end: u64) {
+        let received = std::mem::take(&mut self.received);
+        let (late, logged) = self.shared.histories[self.core].append(&received, end);
+        let records = received.bytes.chunks_exact(Self::RECORD_SIZE);
+        for (&sequence, record) in received.sequences.iter().zip(records).skip(late) {
+            if self.position < sequence {
+                self.recover_to(sequence);
+            }
+            if self.position == sequence {
+                self.apply(record);
+            }
+        }
+        self.recover_to(end);
+        self.received = received;
+
+        self.shared.roster.advance(self.core, self.position);
+        self.shared.roster.set_busy(self.core, false);
+        if logged > 2 * self.shared.log_records {
+            self.trim_history();
+        }
+        self.poisoned = false;
+    }
+
+    /// Applies the record at the position.
+    #[inline]
+    fn apply(&mut self, record: &[u8]) {
+        let mut verdict = None;
+        match wire::read_record::<P>(record) {
+            Some((time, Content::Event(event))) => verdict = Some(self.run.apply_at(&event, time)),
+            Some((time, Content::Tick)) => self.run.tick(Duration::from_nanos(time)),
+            Some((time, Content::Control(control))) => {
+                self.run.control(&control, Duration::from_nanos(time));
+            }
+            Some((_, Content::Nothing)) | None => {}
+        }
+        self.run.audit(&self.shared.digests);
+        self.pass_to(self.position + 1, |pending| {
+            Ok(Delivery { frame: pending.original.clone(), verdict: verdict.take() })
+        });
+    }
+
+    /// Moves the position, and gives the frames that it passes their result.
+    #[inline]
+    fn pass_to(
+        &mut self,
+        position: u64,
+        mut result: impl FnMut(&Pending) -> Result<Delivery<P::Verdict>, Dropped>,
+    ) {
+        self.position = position;
+        while let Some(pending) = self.pending.get(self.passed).filter(|it| it.sequence < position)
+        {
+            self.results[pending.index] = result(pending);
+            self.passed += 1;
+        }
+    }
+
+    /// Fills the gap from the position to `end` from the peers' logs.
+    fn recover_to(&mut self, end: u64) {
+        let mut record = Vec::new();
+        let mut wait = Wait::new(self.shared.patience);
+        let mut force = false;
+        while self.position < end {
+            record.resize(Self::RECORD_SIZE, 0);
+            match self.ask_peers(end, std::mem::take(&mut force), &mut record) {
+                Lookup::Found => {
+                    self.counters.recovered += 1;
+                    self.apply(&record);
+                }
+                // A record that a log has forgotten looks lost, but only to a replica that is out.
+                _ if self.rejoin_if_out() => {}
+                Lookup::LostUntil(next) => {
+                    self.counters.skipped += next - self.position;
+                    self.pass_to(next, |_| Err(Dropped::Voided));
+                }
+                Lookup::Open => {
+                    force = !wait.pause();
+                    self.counters.timeouts += u64::from(force);
+                    continue;
+                }
+            }
+            wait = Wait::new(self.shared.patience);
+            self.shared.roster.advance(self.core, self.position);
+        }
+    }
+
+    fn ask_peers(&self, end: u64, force: bool, record: &mut [u8]) -> Lookup {
+        let peers = self.shared.histories.iter().enumerate().filter(|(core, _)| *core != self.core);
+        let mut lost_until = Some(end);
+        for (_, history) in peers {
+            match history.look_up(self.position, end, force, record) {
+                Lookup::Found => return Lookup::Found,
+                Lookup::LostUntil(next) => lost_until = lost_until.min(Some(next)),
+                Lookup::Open => lost_until = None,
+            }
+        }
+        lost_until.map_or(Lookup::Open, Lookup::LostUntil)
+    }
+
+    fn rejoin_if_out(&mut self) -> bool {
+        let out = self.position < self.shared.roster.floor();
+        if out {
+            self.counters.rejoins += 1;
+            let checkpoint = self.shared.roster.rejoin(self.core);
+            self.run.clone_from(&checkpoint.state);
+            self.pass_to(checkpoint.position, |_| Err(Dropped::Overtaken));
+        }
+        out
+    }
+
+    #[cold]
+    fn trim_history(&mut self) {
+        let Shared { histories, roster, patience, log_records, .. } = &*self.shared;
+        let needed = histories[self.core].nth_last(*log_records);
+        let mut wait = Wait::new(*patience);
+        let (mut fresh, mut force) = (None, false);
+        while let Err(obstacle) = roster.raise_floor(needed, &mut fresh, force) {
+            match obstacle {
+                Obstacle::BusyReplica => force = !wait.pause(),
+                Obstacle::OldCheckpoint => {
+                    self.counters.checkpoints += 1;
+                    let state = self.run.clone();
+                    fresh = Some(Arc::new(Checkpoint { position: self.position, state }));
+                }
+            }
+        }
+        self.counters.timeouts += u64::from(force);
+        histories[self.core].forget_below(roster.floor());
+    }
+}
+
+impl<P: Program> Drop for Replica<P> {
+    fn drop(&mut self) {
+        self.shared.histories[self.core].append(&Records::default(), u64::MAX);
+        self.shared.roster.leave(self.core);
+    }
+}
+
+impl<P: Program> fmt::Debug for Replica<P> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Replica").field("counters", &self.counters).finish_non_exhaustive()
+    }
+}
