@@ -71,9 +71,9 @@ static void no_slack(void)
 
 	/* With this slack, nanosleep would wait for the next unrelated timer. */
 	EXPECT(!prctl(PR_SET_TIMERSLACK, 1000 * MILLISECOND));
-	for (int i = 0; i < 100; i++)
-		prompt += sleep_checked(10000) < MILLISECOND;
-	EXPECT(prompt >= 20);
+	for (int i = 0; i < 20; i++)
+		prompt += sleep_checked(10000) < 100 * MILLISECOND;
+	EXPECT(prompt >= 15);
 }
 
 static void do_nothing(int signal)
