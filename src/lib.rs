@@ -49,14 +49,16 @@ mod transmit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use ixy_corec::*;
+pub use ixy_metronome as metronome;
 #[cfg(feature = "metrics")]
 pub use metrics::MetricsServer;
 pub use port::open;
 #[cfg(feature = "emu")]
 pub use runner::TestBench;
 pub use runner::{
-    Context, Failure, Handler, HandlerResult, Poll, PortReport, Report, RunHandle, Runner,
-    RunnerBuilder, Running, Verdict, WorkerReport, handler_fn,
+    Context, Failure, Handler, HandlerResult, MetronomeQueueReport, MetronomeReport, Poll,
+    PortReport, Report, RunHandle, Runner, RunnerBuilder, Running, Verdict, WorkerReport,
+    handler_fn,
 };
 pub use transmit::{OrderedCounters, OrderedTx};
 

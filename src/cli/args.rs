@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use clap::builder::ArgPredicate;
+
 use crate::runner::parse_cores;
-use crate::{Poll, Runner, RunnerBuilder};
+use crate::{Poll, Runner, RunnerBuilder, metronome};
 
 const DEMONSTRATION_PORTS: [&str; 2] = ["emu:82599,gen=60"; 2];
 const DEMONSTRATION_TIME: Duration = Duration::from_secs(3);
@@ -35,7 +37,13 @@ pub struct Args {
 
     /// How workers wait for frames
     #[arg(long, value_name = "POLICY", default_value = "busy")]
+    #[arg(default_value_if("vacation", ArgPredicate::IsPresent, "metronome"))]
     poll: PollName,
+
+    /// The mean time for which --poll metronome leaves a queue unattended [default: 100]
+    #[arg(long, value_name = "MICROSECONDS", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    vacation: Option<u64>,
 
     /// Send the frames of each receive queue in the order of their arrival
     #[arg(long)]
@@ -72,6 +80,8 @@ enum PollName {
     Busy,
     /// Sleep until the port signals a frame
     Interrupt,
+    /// Sleep for as long as the load allows
+    Metronome,
 }
 
 impl Args {
@@ -80,7 +90,15 @@ impl Args {
         let poll = match self.poll {
             PollName::Busy => Poll::Busy,
             PollName::Interrupt => Poll::Interrupt,
+            PollName::Metronome => {
+                let mut config = metronome::Config::default();
+                config.vacation = self.vacation.map_or(config.vacation, Duration::from_micros);
+                Poll::Metronome(config)
+            }
         };
+        if self.vacation.is_some() && !matches!(poll, Poll::Metronome(_)) {
+            tracing::warn!("--vacation has no effect without --poll metronome");
+        }
         let mut builder =
             Runner::builder().queues(self.queues).poll(poll).ordered(self.ordered).mtu(self.mtu);
         builder = match self.ports.as_slice() {

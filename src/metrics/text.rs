@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use crate::{PortReport, Report, WorkerReport};
+use crate::{MetronomeQueueReport, MetronomeReport, PortReport, Report, WorkerReport};
 
 /// A metric's name and help text, and how to read it from a `T`.
 type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
@@ -30,6 +30,23 @@ const WORKER: &[Metric<WorkerReport, f64>] = &[
     ("worker_cpu_seconds_total", "The worker's processor time.", |worker| worker.cpu_seconds),
 ];
 
+const METRONOME_QUEUE: &[Metric<MetronomeQueueReport, f64>] = &[
+    ("metronome_load", "The share of time in which the queue is served.", |queue| queue.load),
+    ("metronome_short_timeout_seconds", "The primary's sleep.", |queue| {
+        queue.short_timeout_seconds
+    }),
+    ("metronome_cycles_total", "Vacations that have ended.", |queue| queue.cycles as f64),
+    ("metronome_vacation_seconds_total", "Their total length.", |queue| {
+        queue.mean_vacation_seconds * queue.cycles as f64
+    }),
+    ("metronome_busy_seconds_total", "The total of the busy periods after them.", |queue| {
+        queue.mean_busy_seconds * queue.cycles as f64
+    }),
+    ("metronome_won_races_total", "Visits that found no worker.", |queue| queue.won_races as f64),
+    ("metronome_lost_races_total", "Visits that found a worker.", |queue| queue.lost_races as f64),
+    ("metronome_joins_total", "Lost races whose loser joined in.", |queue| queue.joins as f64),
+];
+
 pub(super) fn render(report: &Report) -> String {
     let mut page = Page::default();
     page.family("uptime_seconds", "The time since the start.").sample(&[], report.seconds);
@@ -47,7 +64,24 @@ pub(super) fn render(report: &Report) -> String {
             page.sample(&[("worker", &index)], read(worker));
         }
     }
+    if let Some(metronome) = &report.metronome {
+        render_metronome(&mut page, metronome);
+    }
     page.text
+}
+
+fn render_metronome(page: &mut Page, metronome: &MetronomeReport) {
+    page.family("metronome_info", "How workers sleep.")
+        .sample(&[("sleeper", &metronome.sleeper)], 1);
+    page.family("metronome_target_vacation_seconds", "The mean vacation that was asked for.")
+        .sample(&[], metronome.target_vacation_seconds);
+    page.family("metronome_parks_total", "Waits on idle ports.").sample(&[], metronome.parks);
+    for (name, help, read) in METRONOME_QUEUE {
+        page.family(name, help);
+        for queue in &metronome.queues {
+            page.sample(&[("port", &queue.port), ("queue", &queue.queue)], read(queue));
+        }
+    }
 }
 
 fn render_ports(page: &mut Page, ports: &[PortReport]) {

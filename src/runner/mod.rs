@@ -4,6 +4,7 @@ mod books;
 mod builder;
 mod context;
 mod handler;
+mod metronome;
 mod output;
 mod placement;
 mod poll;
@@ -23,6 +24,7 @@ pub use self::builder::RunnerBuilder;
 pub use self::context::Context;
 use self::context::Origin;
 pub use self::handler::{Handler, HandlerResult, Verdict, handler_fn};
+pub use self::metronome::{MetronomeQueueReport, MetronomeReport};
 use self::output::{Order, Output};
 #[cfg(feature = "cli")]
 pub(crate) use self::placement::parse_cores;
@@ -146,6 +148,7 @@ impl Runner {
             seats,
             clock,
             burst: self.settings.burst,
+            metronome: Default::default(),
             state: Default::default(),
         });
         let mut tx_queues = tx_queues.into_iter();

@@ -3,8 +3,10 @@
 //! A policy calls [`Worker::poll`] as it sees fit, [`Worker::carry_on`] once a round, and
 //! [`Worker::before_sleep`] or [`Worker::park`] before it gives up its core.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::metronome::Metronome;
 use super::shared::Shared;
 use super::worker::Worker;
 use super::{Handler, placement};
@@ -22,12 +24,16 @@ pub enum Poll {
     Busy,
     /// Sleep until the port signals a frame. An idle link costs nothing.
     Interrupt,
+    /// Sleep for as long as the load allows, and park on an idle link. Processor time follows the
+    /// load, and frames wait for about the configured vacation.
+    Metronome(ixy_metronome::Config),
 }
 
 /// A policy with what its workers share.
 pub(super) enum Policy {
     Busy { crowded: bool },
     Interrupt,
+    Metronome(Arc<Metronome>),
 }
 
 impl Policy {
@@ -35,13 +41,18 @@ impl Policy {
         Ok(match poll {
             Poll::Busy => Self::Busy { crowded: is_crowded(shared) },
             Poll::Interrupt => Self::Interrupt,
+            Poll::Metronome(config) => {
+                let metronome = Arc::new(Metronome::new(config, shared)?);
+                Self::Metronome(shared.metronome.get_or_init(|| metronome).clone())
+            }
         })
     }
 
     /// Runs on the worker's thread, until `carry_on` says no.
-    pub fn drive<H: Handler>(&self, worker: &mut Worker<H>) {
+    pub fn drive<H: Handler>(&self, worker: &mut Worker<H>, shared: &Shared) {
         match *self {
             Self::Busy { crowded } => spin(worker, crowded),
+            Self::Metronome(ref metronome) => shared.fail_on(metronome.drive(worker, shared)),
             Self::Interrupt => {
                 while worker.carry_on() {
                     if worker.poll_all() == 0 {

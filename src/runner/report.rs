@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::MetronomeReport;
 use super::books::{Books, cause};
 use crate::{Counters, Error, Link};
 
@@ -34,6 +35,9 @@ pub struct Report {
     pub ports: Vec<PortReport>,
     /// Each worker's share.
     pub workers: Vec<WorkerReport>,
+    /// The scheduler's figures, under [`Poll::Metronome`](crate::Poll::Metronome).
+    #[cfg_attr(feature = "cli", serde(skip_serializing_if = "Option::is_none"))]
+    pub metronome: Option<MetronomeReport>,
 }
 
 /// One port in a [`Report`].
@@ -176,6 +180,9 @@ impl fmt::Display for Report {
         }
         for (index, PortReport { name, rx_packets, tx_packets, .. }) in (0..).zip(&self.ports) {
             writeln!(f, "port {index} ({name}): received {rx_packets}, sent {tx_packets}")?;
+        }
+        if let Some(metronome) = &self.metronome {
+            writeln!(f, "{metronome}")?;
         }
         write!(f, "{:.3} s, {:.3} s of the workers' processor time", self.seconds, self.cpu_seconds)
     }

@@ -8,6 +8,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::books::Books;
 use super::context::Origin;
+use super::metronome::Metronome;
 use super::{Failure, PortReport, Report};
 use crate::port::{Simulation, Supply};
 use crate::{Error, Link, Pool, PortControl, Result, RxQueue, lock};
@@ -22,6 +23,7 @@ pub(super) struct Shared {
     pub seats: Vec<Seat>,
     pub clock: Clock,
     pub burst: usize,
+    pub metronome: OnceLock<Arc<Metronome>>,
     pub state: State,
 }
 
@@ -187,6 +189,7 @@ impl Shared {
             };
             report.add_port(PortReport::new(port.name(), link, port.counters(), progress));
         }
+        report.metronome = self.metronome.get().map(|metronome| metronome.report(&self.inputs));
         report
     }
 }

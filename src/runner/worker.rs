@@ -194,7 +194,8 @@ impl<H: Handler> Worker<H> {
             let core = self.shared.seats[self.index()].core;
             self.shared.fail_on(core.map_or(Ok(()), placement::pin));
             let work = catch_unwind(AssertUnwindSafe(|| {
-                policy.drive(&mut self);
+                let shared = self.shared.clone();
+                policy.drive(&mut self, &shared);
                 self.drain();
             }));
             if let Err(panic) = work {

@@ -1,0 +1,175 @@
+//! The Metronome polling policy, and its part of the report.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use ixy_metronome::{Config, Scheduler, Sleeper, Source, Step, SystemClock, SystemSleeper};
+
+use super::Handler;
+use super::shared::{Input, Shared};
+use super::worker::Worker;
+use crate::{Error, ErrorKind, Result};
+
+/// What the workers of a run share.
+pub(super) struct Metronome {
+    scheduler: Scheduler,
+    target: Duration,
+    sleeper: OnceLock<&'static str>,
+}
+
+impl Metronome {
+    pub fn new(config: &Config, shared: &Shared) -> Result<Self> {
+        let rings: Vec<_> = shared.inputs.iter().map(|input| input.rx.ring_size()).collect();
+        let scheduler = Scheduler::new(config, shared.seats.len(), &rings, SystemClock::new());
+        Ok(Self {
+            scheduler: scheduler.map_err(failure(ErrorKind::InvalidInput))?,
+            target: config.vacation,
+            sleeper: OnceLock::new(),
+        })
+    }
+
+    /// Runs on the worker's thread, until the run ends or the sleeper fails.
+    pub fn drive<H: Handler>(&self, worker: &mut Worker<H>, shared: &Shared) -> Result<()> {
+        let mut sleeper = SystemSleeper::best().map_err(failure(ErrorKind::Io))?;
+        self.sleeper.get_or_init(|| sleeper.name());
+        let mut schedule = self.scheduler.worker();
+        while worker.carry_on() {
+            let Ok(step) = schedule.step(&mut Queues { worker, shared });
+            match step {
+                Step::Continue => {}
+                Step::Sleep(timeout) => {
+                    let timeout = timeout.min(worker.before_sleep());
+                    sleeper.sleep(timeout).map_err(failure(ErrorKind::Io))?;
+                }
+                Step::Park => worker.park(Duration::MAX),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn report(&self, inputs: &[Input]) -> MetronomeReport {
+        let stats = self.scheduler.stats();
+        let queues = stats.queues.iter().zip(inputs).map(|(queue, input)| MetronomeQueueReport {
+            port: input.origin.port.into(),
+            queue: input.origin.queue.into(),
+            load: queue.load,
+            short_timeout_seconds: queue.short_timeout.as_secs_f64(),
+            cycles: queue.cycles,
+            mean_vacation_seconds: queue.mean_vacation().as_secs_f64(),
+            mean_busy_seconds: queue.mean_busy_period().as_secs_f64(),
+            won_races: queue.won_races,
+            lost_races: queue.lost_races,
+            joins: queue.joins,
+        });
+        MetronomeReport {
+            sleeper: self.sleeper.get().copied().unwrap_or("none yet"),
+            target_vacation_seconds: self.target.as_secs_f64(),
+            long_timeout_seconds: self.scheduler.long_timeout().as_secs_f64(),
+            parks: stats.parks,
+            queues: queues.collect(),
+        }
+    }
+}
+
+fn failure(kind: ErrorKind) -> impl Fn(ixy_metronome::Error) -> Error {
+    move |error| Error::new(kind, "metronome", error)
+}
+
+/// Every receive queue of every port, as one worker sees them.
+struct Queues<'a, H> {
+    worker: &'a mut Worker<H>,
+    shared: &'a Shared,
+}
+
+impl<H: Handler> Source for Queues<'_, H> {
+    /// The worker reports its own failures, by ending the run.
+    type Error = Infallible;
+
+    #[inline]
+    fn poll(&mut self, queue: usize) -> Result<usize, Infallible> {
+        Ok(self.worker.poll(queue))
+    }
+
+    fn backlog(&mut self, queue: usize) -> Option<usize> {
+        (self.shared.seats.len() > 1).then(|| self.shared.inputs[queue].rx.backlog())
+    }
+
+    fn can_park(&self) -> bool {
+        true
+    }
+
+    fn wake_peers(&mut self) {
+        let seats = self.shared.seats.iter().enumerate();
+        seats.filter(|&(index, _)| index != self.worker.index()).for_each(|(_, seat)| seat.wake());
+    }
+}
+
+/// What [`Poll::Metronome`](crate::Poll::Metronome) adds to a [`Report`](crate::Report).
+#[derive(Debug, Clone, Default, PartialEq)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct MetronomeReport {
+    /// How the workers sleep: `hr_sleep`, the kernel module, or `nanosleep`.
+    pub sleeper: &'static str,
+    /// The mean vacation that was asked for.
+    pub target_vacation_seconds: f64,
+    /// How long a backup sleeps.
+    pub long_timeout_seconds: f64,
+    /// How often a worker has waited on idle ports instead of polling them.
+    pub parks: u64,
+    /// Each receive queue of each port.
+    pub queues: Vec<MetronomeQueueReport>,
+}
+
+/// One receive queue in a [`MetronomeReport`].
+#[derive(Debug, Clone, Default, PartialEq)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct MetronomeQueueReport {
+    /// The index of its port.
+    pub port: usize,
+    /// Its index on that port.
+    pub queue: usize,
+    /// The latest estimate of the share of time in which it is being served, from 0 to 1.
+    pub load: f64,
+    /// The latest sleep that it asked of the worker that emptied it.
+    pub short_timeout_seconds: f64,
+    /// Vacations that have ended, each with the busy period after it. Parks are not counted.
+    pub cycles: u64,
+    /// The mean time for which it was unattended.
+    pub mean_vacation_seconds: f64,
+    /// The mean time that it then took to empty.
+    pub mean_busy_seconds: f64,
+    /// How often a worker came and found it unattended.
+    pub won_races: u64,
+    /// How often a worker came and found another one there.
+    pub lost_races: u64,
+    /// How often such a worker joined in, because the backlog was growing.
+    pub joins: u64,
+}
+
+/// Several lines, with no newline after the last.
+impl fmt::Display for MetronomeReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (target, sleeper) = (self.target_vacation_seconds * 1e6, self.sleeper);
+        write!(f, "metronome: target {target:.0} µs, sleeps with {sleeper}, {} parks", self.parks)?;
+        for queue in &self.queues {
+            write!(
+                f,
+                "\n  port {} queue {}: load {:.2}, vacation {:.1} µs, busy {:.1} µs, \
+                 {} of {} races lost, {} joined",
+                queue.port,
+                queue.queue,
+                queue.load,
+                queue.mean_vacation_seconds * 1e6,
+                queue.mean_busy_seconds * 1e6,
+                queue.lost_races,
+                queue.won_races + queue.lost_races,
+                queue.joins,
+            )?;
+        }
+        Ok(())
+    }
+}
