@@ -161,7 +161,6 @@ struct AdminRing {
 }
 
 impl AdminRing {
-    #[inline]
     fn read(core: &mut Core, which: u32) -> Option<Self> {
         let [len, head, tail, low, high] =
             [PF_AQLEN, PF_AQH, PF_AQT, PF_AQBAL, PF_AQBAH].map(|at| core.regs.get(at.at(which)));
@@ -210,11 +209,9 @@ pub(super) struct AdminQueue {
 }
 
 impl AdminQueue {
-    /// Starts work on the command at the head, if there is one.
-    #[inline]
+    /// Starts work on the command at the head, if there is one. Only the tail wakes the firmware.
     pub fn notice(&mut self, core: &mut Core) {
-        let has_work = AdminRing::read(core, COMMANDS).is_some_and(|ring| ring.head != ring.tail)
-            && !core.faults.has(Fault::FirmwareSilent);
+        let has_work = AdminRing::read(core, COMMANDS).is_some_and(|ring| ring.head != ring.tail);
         self.due = has_work.then(|| self.due.unwrap_or(core.now + ANSWER_TIME));
     }
 
@@ -225,11 +222,12 @@ impl AdminQueue {
         core: &mut Core,
         execute: impl FnOnce(&mut Core, &mut Command) -> Answer,
     ) {
-        self.notice(core);
         if self.due.take_if(|due| *due <= core.now).is_none() {
             return;
         }
-        if let Some(ring) = AdminRing::read(core, COMMANDS)
+        if !core.faults.has(Fault::FirmwareSilent)
+            && let Some(ring) =
+                AdminRing::read(core, COMMANDS).filter(|ring| ring.head != ring.tail)
             && let Some(mut command) = ring.take(core)
         {
             let refusal = core.faults.lasting().iter().find_map(|fault| match *fault {

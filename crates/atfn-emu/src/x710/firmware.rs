@@ -36,6 +36,7 @@ const REMOVE_MACVLAN: u16 = 0x0251;
 const SET_PROMISCUOUS: u16 = 0x0254;
 const ADD_CONTROL_FILTER: u16 = 0x025A;
 const REMOVE_CONTROL_FILTER: u16 = 0x025B;
+const SET_DCB_PARAMETERS: u16 = 0x0303;
 const LIMIT_VSI_BANDWIDTH: u16 = 0x0400;
 const SET_VSI_TC_BANDWIDTH: u16 = 0x0407;
 const QUERY_VSI_BANDWIDTH: u16 = 0x0408;
@@ -53,6 +54,7 @@ const LLDP_GET_MIB: u16 = 0x0A00;
 const LLDP_MIB_EVENTS: u16 = 0x0A01;
 const LLDP_STOP: u16 = 0x0A05;
 const LLDP_START: u16 = 0x0A06;
+const LLDP_SET_LOCAL_MIB: u16 = 0x0A08;
 const DEBUG_READ_REGISTER: u16 = 0xFF03;
 const DEBUG_WRITE_REGISTER: u16 = 0xFF04;
 
@@ -101,7 +103,7 @@ impl Firmware {
         match command.opcode {
             GET_VERSION => get_version(api, command),
             DRIVER_VERSION | QUEUE_SHUTDOWN | RELEASE_RESOURCE | SET_SWITCH_CONFIG
-            | LLDP_MIB_EVENTS => Ok(()),
+            | SET_DCB_PARAMETERS | LLDP_MIB_EVENTS | LLDP_SET_LOCAL_MIB => Ok(()),
             REQUEST_RESOURCE => {
                 const HOLD_MILLISECONDS: u32 = 3000;
                 command.parameters.put_u32(4, HOLD_MILLISECONDS);
@@ -205,9 +207,10 @@ fn get_version(api: Api, command: &mut Command) -> Answer {
 fn capabilities(core: &mut Core, command: &mut Command) -> Answer {
     let first_queue = Share(core.function).first_queue().into();
     // Id, number, logical id and physical id.
-    let capabilities: [[u32; 4]; 7] = [
+    let capabilities: [[u32; 4]; 8] = [
         [0x05, 0xF | 1 << core.function, 0, 0], // the card's functions
         [0x17, 16, 0, 0],                       // VSIs
+        [0x18, 1, 1, 8],                        // DCB, with one traffic class of eight enabled
         [0x40, 512, 6, 0],                      // the RSS table's entries, and their bits
         [0x41, QUEUES.into(), 0, first_queue],  // Rx queues
         [0x42, QUEUES.into(), 0, first_queue],  // Tx queues

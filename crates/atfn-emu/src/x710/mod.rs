@@ -131,7 +131,7 @@ impl X710 {
             self.pre_disable(core, block, value);
         } else if PFQF_HKEY.index_of(offset).is_some() {
             self.firmware.steering.key_changed();
-        } else if PF_AQT.index_of(offset).is_some() {
+        } else if offset == PF_AQT.at(admin::COMMANDS) {
             self.admin.notice(core);
         } else if is_receive_control(offset) && Api::of(core) >= Api::RECEIVE_CONTROL {
             let detail = format_args!("register {offset:#x} is to be written by command 0x0207");
@@ -176,7 +176,8 @@ impl Model for X710 {
         pci::Identity { device_id: 0x1572, bar_len: 8 << 20, msix_bar: 3, vectors: VECTORS };
 
     fn new(core: &mut Core) -> Self {
-        let power_on = [(GLLAN_RCTL_0, PXE_MODE), (GLNVM_SRCTL, nvm::SRCTL_DONE)];
+        // A sound NVM loads Flow Director's key; Linux writes one if it finds none.
+        let power_on = [(GLLAN_RCTL_0, PXE_MODE), (GLNVM_SRCTL, nvm::SRCTL_DONE), (GLQF_HKEY, 710)];
         for (offset, value) in Share(core.function).constants().into_iter().chain(power_on) {
             core.regs.set(offset, value);
         }

@@ -10,7 +10,7 @@ const SRCTL_START: u32 = 1 << 30;
 const CHECKSUM_WORD: usize = 0x3F;
 const CHECKSUM_BASE: u16 = 0xBABA;
 
-/// Pointers lead to modules of zeros, so the checksum need not leave any out.
+/// The two modules that the checksum leaves out hold only zeros.
 pub(super) fn word(api: Api, address: usize) -> u16 {
     let words = [
         (0x00, 1 << 6),                     // the signature of a valid bank
@@ -20,9 +20,11 @@ pub(super) fn word(api: Api, address: usize) -> u16 {
         (0x1B, 0xFFFF),                     // no vendor's version block
         (0x2D, 0x0710),                     // image id
         (0x2E, 0x8000),
-        (0x2F, 0x400), // vital product data
-        (0x3E, 0x600), // PCIe auto-load
-        (0x48, 0x200), // the firmware's settings
+        (0x2F, 0x400),   // vital product data
+        (0x3E, 0x600),   // PCIe auto-load
+        (0x48, 0x200),   // the firmware's settings
+        (0x22B, 2),      // within them, the way to LLDP's
+        (0x22E, 0x3333), // the agent is enabled on every port
     ];
     if address == CHECKSUM_WORD {
         return words.iter().fold(CHECKSUM_BASE, |rest, &(_, word)| rest.wrapping_sub(word));

@@ -114,6 +114,7 @@ pub(super) const QINT_TQCTL: Array = Array::new(0x03_C000, 4, CARD_QUEUES);
 pub(super) const GLINT_CTL: u32 = 0x03_F800;
 
 // Receive-side scaling.
+pub(super) const GLQF_HKEY: u32 = 0x27_0140;
 pub(super) const PFQF_CTL_0: u32 = 0x1C_0AC0;
 pub(super) const PFQF_HLUT: Array = Array::new(0x24_0000, 0x80, 128);
 pub(super) const PFQF_HKEY: Array = Array::new(0x24_4800, 0x80, 13);

@@ -13,6 +13,14 @@ fn commands_take_time_and_appear_in_the_trace() {
 }
 
 #[test]
+fn clearing_the_head_before_the_tail_repeats_no_command() {
+    let mut host = Host::new();
+    host.write(0x8_0300, 0);
+    host.wait(1000);
+    assert_eq!(host.nic.read32(0x8_0300), 0);
+}
+
+#[test]
 fn the_firmware_misbehaves_on_request() {
     let mut host = Host::new();
     host.nic.inject_fault(Fault::FirmwareSilent);
@@ -54,7 +62,7 @@ fn buffers_need_their_flags_and_room() {
     assert_eq!(host.exchange(0x0107, OUT, &[], &[0; 24]).2[..6], ADDRESS);
     let at = host.post(0x000A, OUT, &[], &[0; 32]);
     host.wait(50);
-    assert_eq!(host.word(at) >> 32, 9 << 16 | (7 * 32), "ENOMEM, and the length needed");
+    assert_eq!(host.word(at) >> 32, 9 << 16 | (8 * 32), "ENOMEM, and the length needed");
     host.assert_clean();
 
     let (vsi, properties) = (host.vsi, host.properties.clone());
