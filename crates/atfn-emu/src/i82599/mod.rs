@@ -70,6 +70,9 @@ impl Mac {
             (DMATXCTL, 0x8100 << 16),
             (SECTXCTRL, SEC_OFFLOAD_OFF),
             (SECRXCTRL, SEC_OFFLOAD_OFF),
+            (SECTXSTAT, SEC_NO_IPSEC),
+            (SECRXSTAT, SEC_NO_IPSEC),
+            (FWSM, FWSM_VALID),
         ];
         for (offset, value) in defaults {
             core.regs.set(offset, value);

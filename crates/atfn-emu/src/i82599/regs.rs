@@ -30,6 +30,8 @@ pub const EERD: u32 = 0x10014;
 pub const SWSM: u32 = 0x10140;
 pub const SWSM_SMBI: u32 = 1;
 pub const SWSM_SWESMBI: u32 = 2;
+pub const FWSM: u32 = 0x10148;
+pub const FWSM_VALID: u32 = 1 << 15;
 pub const SW_FW_SYNC: u32 = 0x10160;
 pub const SYNC_PHY_0: u32 = 1 << 1;
 pub const SYNC_MAC: u32 = 1 << 3;
@@ -102,6 +104,7 @@ pub const SECRXSTAT: u32 = 0x08D04;
 pub const SEC_OFFLOAD_OFF: u32 = 1;
 pub const SEC_PATH_HALTED: u32 = 1 << 1;
 pub const SEC_READY: u32 = 1;
+pub const SEC_NO_IPSEC: u32 = 1 << 1;
 
 pub const QUEUES: u16 = 128;
 

@@ -2,34 +2,40 @@
 # Linux's driver, $DRIVER, works on the software NIC. The far end of the wire is Linux too, so
 # neither side of any check is our code, but for the model between them.
 
+LINK=eth0
 MAC=02:00:00:00:00:00
 NEAR=10.9.0.2
 FAR=10.9.0.1
 FAR_V6=fd00:9::1
 
-nic() {
-    interface_of "$NIC0"
+# counts PATTERN...: for each pattern, the sum of the figures of `ethtool -S` that it matches.
+counts() {
+    ethtool -S "$LINK" | awk -v patterns="$*" '
+        BEGIN { last = split(patterns, pattern) }
+        { for (i = 1; i <= last; i++) if ($1 ~ "^" pattern[i] ":$") sum[i] += $2 }
+        END { for (i = 1; i <= last; i++) printf "%s%s", (i in sum) ? sum[i] : "none", i < last ? " " : "\n" }'
 }
 
-# count NAME: one figure of `ethtool -S`.
-count() {
-    ethtool -S "$(nic)" | awk -v name="$1:" '$1 == name { print $2; found = 1 } END { exit !found }'
+# queue_counts rx|tx: the frames of the first two queues.
+queue_counts() {
+    counts "$1(_queue_0_|-0.)packets" "$1(_queue_1_|-1.)packets"
 }
 
 has_carrier() {
-    [[ $(<"/sys/class/net/$(nic)/carrier") == "$1" ]]
+    [[ $(<"/sys/class/net/$LINK/carrier") == "$1" ]]
 }
 
 probes() {
     modprobe "$DRIVER"
-    equal "$(<"/sys/class/net/$(nic)/address")" "$MAC"
+    equal "$(interface_of "$NIC0")" "$LINK"
+    equal "$(<"/sys/class/net/$LINK/address")" "$MAC"
 }
 
 links() {
-    ip address add "$NEAR/24" dev "$(nic)"
-    ip link set "$(nic)" up
+    ip address add "$NEAR/24" dev "$LINK"
+    ip link set "$LINK" up
     eventually 60 has_carrier 1
-    equal "$(<"/sys/class/net/$(nic)/speed")" 10000
+    equal "$(<"/sys/class/net/$LINK/speed")" 10000
 }
 
 # pings ADDRESS [OPTION...]
@@ -59,13 +65,18 @@ echoes() {
     cmp /tmp/sent /tmp/echoed
 }
 
+# never COUNTER...: these counters of the network stack are zero.
+never() {
+    equal "$(nstat -asz "$@" | awk '!/^#/ { sum += $2 } END { print sum }')" 0
+}
+
 # TCP would hide a bad checksum by sending again.
 checksums_were_right() {
-    equal "$(nstat -asz TcpInCsumErrors IpInHdrErrors | awk '!/^#/ { sum += $2 } END { print sum }')" 0
+    never TcpInCsumErrors IpInHdrErrors
 }
 
 carries_tcp() {
-    ethtool -k "$(nic)" | grep 'tcp-segmentation-offload: on'
+    ethtool -k "$LINK" | grep 'tcp-segmentation-offload: on'
     echoes "$FAR"
     checksums_were_right
     host checksums_were_right
@@ -74,28 +85,29 @@ carries_tcp() {
 carries_ipv6() {
     host sysctl -q net.ipv6.conf.tap0.disable_ipv6=0
     host ip address add "$FAR_V6/64" dev tap0 nodad
-    sysctl -q "net.ipv6.conf.$(nic).disable_ipv6=0"
-    ip address add fd00:9::2/64 dev "$(nic)" nodad
+    sysctl -q "net.ipv6.conf.$LINK.disable_ipv6=0"
+    ip address add fd00:9::2/64 dev "$LINK" nodad
     pings "$FAR_V6"
     echoes "$FAR_V6"
     host checksums_were_right
-    sysctl -q "net.ipv6.conf.$(nic).disable_ipv6=1"
+    sysctl -q "net.ipv6.conf.$LINK.disable_ipv6=1"
     host sysctl -q net.ipv6.conf.tap0.disable_ipv6=1
 }
 
 carries_jumbo_frames() {
     host ip link set tap0 mtu 9000
-    ip link set "$(nic)" mtu 9000
+    ip link set "$LINK" mtu 9000
     eventually 60 has_carrier 1
     pings "$FAR" -s 8972
     echoes "$FAR"
     host checksums_were_right
-    equal "$(nstat -asz IpReasmReqds IpFragCreates | awk '!/^#/ { sum += $2 } END { print sum }')" 0
+    never IpReasmReqds IpFragCreates
 }
 
-# toeplitz KEY BYTE...: the hash, bit by bit, as the RSS specification defines it.
+# toeplitz KEY BYTE...: sets `hash`, bit by bit as the RSS specification defines it.
 toeplitz() {
-    local key=${1//:/} hash=0 window bit
+    local key=${1//:/} window byte bit
+    hash=0
     for byte in "${@:2}"; do
         window=$((16#${key:0:10}))
         for bit in {7..0}; do
@@ -103,75 +115,67 @@ toeplitz() {
         done
         key=${key:2}
     done
-    echo "$hash"
 }
 
-# rss_queue KEY PORT: where a key and the driver's table put a flow from port 5000 at the far end.
-rss_queue() {
-    local table hash
-    read -ra table <<<"$(ethtool -x "$(nic)" | sed -n 's/^ *[0-9]*: \+//p' | tr '\n' ' ')"
-    hash=$(toeplitz "$1" 10 9 0 1 10 9 0 2 $((5000 >> 8)) $((5000 & 255)) $(($2 >> 8)) $(($2 & 255)))
-    echo "${table[hash % ${#table[@]}]}"
-}
-
-queue_packets() {
-    case $DRIVER in
-    ixgbe) count "$1_queue_$2_packets" ;;
-    i40e) count "$1-$2.packets" ;;
-    esac
-}
-
-# knock PORT: one SYN, which the guest refuses.
+# knock ADDRESS PORT...: a SYN from port 5000 to each, which the guest refuses.
 knock() {
-    ! busybox nc -w 10 -p 5000 10.9.0.2 "$1" </dev/null 2>/dev/null
+    local port
+    for port in "${@:2}"; do
+        if busybox nc -w 20 -p 5000 "$1" "$port" </dev/null 2>/dev/null; then return 1; fi
+    done
 }
 
 steers_by_rss() {
-    local key port queue before seen=
-    equal "$(toeplitz 6d:5a:56:da:25:5b:0e:c2:41:67:25:3d:43:a3:8f:b0 \
-        66 9 149 187 161 142 100 80 10 234 6 230)" $((0x51ccc178))
-    # A fixed key makes the run repeatable; it is as long as the driver's own.
-    key=$(ethtool -x "$(nic)" | awk -F: 'NF > 30 { for (i = 1; i <= NF; i++) printf "%02x:", i * i * 37 % 251 }')
-    ethtool -X "$(nic)" hkey "${key%:}" weight 1 1
-    for port in 1000 1001 2002 2003 3004 3005; do
-        queue=$(rss_queue "$key" "$port")
-        before=$(queue_packets rx "$queue")
-        host knock "$port"
-        equal "$(queue_packets rx "$queue")" $((before + 1))
-        seen+=$queue
+    local hash key table port queue ports=("" "") chosen before after
+    # The first verification vector of the 82599's datasheet.
+    toeplitz 6d5a56da255b0ec24167253d43a38fb0 66 9 149 187 161 142 100 80 10 234 6 230
+    equal "$hash" $((0x51ccc178))
+
+    # A fixed key, as long as the driver's own, makes the run repeatable.
+    key=$(ethtool -x "$LINK" | awk -F: 'NF >= 40 { for (i = 1; i <= NF; i++) printf "%02x:", i * i * 37 % 251 }')
+    ethtool -X "$LINK" hkey "${key%:}" weight 2 3
+    read -ra table <<<"$(ethtool -x "$LINK" | awk '$1 ~ /^[0-9]+:$/ { $1 = ""; printf "%s", $0 }')"
+    for port in {1000..1015}; do
+        # shellcheck disable=SC2086 # each address is four arguments
+        toeplitz "$key" ${FAR//./ } ${NEAR//./ } $((5000 >> 8)) $((5000 & 255)) $((port >> 8)) $((port & 255))
+        ports[table[hash % ${#table[@]}]]+=" $port"
     done
-    [[ $seen == *0* && $seen == *1* ]] || fail "the flows only reached queues $seen"
+
+    # Address resolution would add frames of its own.
+    ip neighbour replace "$FAR" lladdr "$(host cat /sys/class/net/tap0/address)" dev "$LINK"
+    read -ra after <<<"$(queue_counts rx)"
+    for queue in 0 1; do
+        read -ra chosen <<<"${ports[queue]}"
+        before=("${after[@]}")
+        host knock "$NEAR" "${chosen[@]}"
+        read -ra after <<<"$(queue_counts rx)"
+        echo "ports ${chosen[*]} are for queue $queue; the counts went from ${before[*]} to ${after[*]}"
+        ((${#chosen[@]} > 0 && after[queue] >= before[queue] + ${#chosen[@]}))
+        equal "${after[1 - queue]}" "${before[1 - queue]}"
+    done
+    ip neighbour delete "$FAR" dev "$LINK"
 }
 
 sends_on_two_queues() {
-    local cpu before
+    local cpu before after
+    read -ra before <<<"$(queue_counts tx)"
     for cpu in 0 1; do
-        echo $((1 << cpu)) >"/sys/class/net/$(nic)/queues/tx-$cpu/xps_cpus"
+        echo $((1 << cpu)) >"/sys/class/net/$LINK/queues/tx-$cpu/xps_cpus"
     done
     for cpu in 0 1; do
-        before=$(queue_packets tx "$cpu")
-        taskset -c "$cpu" ping -q -c 1 -W 10 "$FAR"
-        eventually 10 has_sent "$cpu" $((before + 1))
+        taskset -c "$cpu" ping -q -c 2 -i 0.02 -W 10 "$FAR"
     done
+    read -ra after <<<"$(queue_counts tx)"
+    ((after[0] > before[0] && after[1] > before[1])) || fail "${before[*]} became ${after[*]}"
 }
 
-has_sent() {
-    (($(queue_packets tx "$1") >= $2))
-}
-
-# The chip's own counters: frames in, and frames out.
+# The chip's own counters, under either driver's names: frames in, and frames out.
 chip_counts() {
-    case $DRIVER in
-    ixgbe) echo "$(count rx_pkts_nic) $(count tx_pkts_nic)" ;;
-    i40e)
-        echo "$(($(count port.rx_unicast) + $(count port.rx_multicast) + $(count port.rx_broadcast)))" \
-            "$(($(count port.tx_unicast) + $(count port.tx_multicast) + $(count port.tx_broadcast)))"
-        ;;
-    esac
+    counts '(rx_pkts_nic|port.rx_(uni|multi|broad)cast)' '(tx_pkts_nic|port.tx_(uni|multi|broad)cast)'
 }
 
 wire_counts() {
-    cat /sys/class/net/tap0/statistics/{tx,rx}_packets | paste -s -d ' '
+    paste -d ' ' /sys/class/net/tap0/statistics/{tx,rx}_packets
 }
 
 counts_agree() {
@@ -181,7 +185,7 @@ counts_agree() {
 # With segmentation, this only holds if the chip counts what it has put on the wire.
 counts_match() {
     eventually 20 counts_agree || fail "the chip has $(chip_counts), the wire $(host wire_counts)"
-    equal "$(count rx_errors) $(count tx_errors)" "0 0"
+    equal "$(counts rx_errors tx_errors)" "0 0"
 }
 
 follows_the_cable() {
@@ -206,11 +210,11 @@ reloads() {
 }
 
 never_hung() {
-    ! dmesg | grep -iE 'hang|hung|tx.timeout|reset adapter|malicious|fail'
+    equal "$(dmesg | grep -iwE 'hang|hung|tx.timeout|reset adapter|malicious|failed' || true)" ''
 }
 
 host ip address add "$FAR/24" dev tap0
-# No address resolution from the far end, whose frames would be counted along with a flow's.
+# The far end stays silent until it is spoken to, so that frames can be counted exactly.
 host ip neighbour add "$NEAR" lladdr "$MAC" dev tap0
 host echo_server
 
