@@ -251,6 +251,7 @@ impl<S: Source> RxBackend for KernelQueue<S> {
             return self.state.health.check().map(|()| 0);
         };
         batch.claim_mut().set(ids);
+        self.state.give_advice();
         let bytes = batch.iter().skip(before).map(|frame| frame.len()).sum();
         self.state.rx[self.number].add(batch.len() - before, bytes);
         Ok(batch.len() - before)

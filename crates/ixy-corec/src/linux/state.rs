@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_utils::CachePadded;
@@ -51,6 +51,9 @@ pub(super) struct State {
     link_changes: AtomicU64,
     /// Counts the kernel's notices about any link. Each may have left an error on our sockets.
     pub notices: AtomicU64,
+    /// A warning that is given once. It is noted during a claim, when no subscriber may run.
+    pub advice: OnceLock<String>,
+    advised: AtomicBool,
 }
 
 impl State {
@@ -60,6 +63,14 @@ impl State {
 
     pub fn drop_tx(&self, cause: &'static str, frames: u64) {
         lock(&self.tx_dropped).add(cause, frames);
+    }
+
+    pub fn give_advice(&self) {
+        if let Some(advice) = self.advice.get()
+            && !self.advised.swap(true, Relaxed)
+        {
+            tracing::warn!("{}: {advice}", self.interface.port);
+        }
     }
 
     pub fn is_link_up(&self) -> bool {
@@ -160,6 +171,8 @@ impl Watched {
             tx_dropped: Mutex::default(),
             link_changes: AtomicU64::default(),
             notices: AtomicU64::default(),
+            advice: OnceLock::new(),
+            advised: AtomicBool::default(),
         });
         let shared = (state.clone(), quit.clone());
         let thread = thread::Builder::new().name("ixy-link".into());

@@ -1,7 +1,7 @@
 //! Turns what a packet socket receives back into the frames of the wire.
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use super::mapped::{Arrival, Cursor, MappedRing, OVERHEAD};
 use super::steering::Steering;
@@ -20,7 +20,6 @@ pub(super) struct PacketSource {
     rings: Vec<Arc<MappedRing>>,
     /// The user takes coalesced frames and unfinished checksums.
     coalesced: bool,
-    advice: Once,
 }
 
 pub(super) struct Reader {
@@ -60,7 +59,7 @@ impl PacketSource {
     ) -> (Self, Reader) {
         let reader = Reader { cursors: vec![Cursor::default(); rings.len()], cutting: None, steering };
         let (state, rings) = (state.clone(), rings.to_vec());
-        (Self { state, rings, coalesced: config.coalesced, advice: Once::new() }, reader)
+        (Self { state, rings, coalesced: config.coalesced }, reader)
     }
 
     /// The ring with the oldest frame. One that the ladder has left is read to its end first.
@@ -116,13 +115,13 @@ impl PacketSource {
     fn reject(&self, cause: &'static str, frame: &Arrival) {
         self.state.drop_rx(cause, 1);
         if frame.work.segment_size().is_some() {
-            let (port, name) = (&self.state.interface.port, &self.state.interface.name);
-            self.advice.call_once(|| {
-                tracing::warn!(
-                    "{port}: dropping coalesced frames that are tunnelled or too long ({cause}); \
+            let name = &self.state.interface.name;
+            self.state.advice.get_or_init(|| {
+                format!(
+                    "dropping coalesced frames that are tunnelled or too long ({cause}); \
                      run `ethtool -K {name} gro off lro off`, or `ethtool -K PEER tx off` on the \
                      other end of a veth pair"
-                );
+                )
             });
         }
     }

@@ -53,7 +53,6 @@ impl Steering {
             return;
         }
         let (rung, member) = (self.ladder.rung(), self.member.clone());
-        tracing::debug!(block = RUNGS[rung], "adapting the batching");
         let program = [
             statement(BPF_LD | BPF_W | BPF_LEN, 0),
             jump(BPF_JMP | BPF_JGT, RUNGS[rung].saturating_sub(OVERHEAD) as u32, 0, 1),
@@ -63,6 +62,7 @@ impl Steering {
         // The change holds at once, but the call then waits milliseconds to free the old program.
         // If it fails, frames stay on the old rung, where they are still read.
         let change = move || {
+            tracing::debug!(block = RUNGS[rung], "adapting the batching");
             let _ = member.socket.set_program(SOL_PACKET, libc::PACKET_FANOUT_DATA, &program);
         };
         self.change = thread::Builder::new().name("ixy-batching".into()).spawn(change).ok();

@@ -123,17 +123,6 @@ struct Xdp {
     counted: Mutex<(u64, u64)>,
 }
 
-impl Xdp {
-    #[cold]
-    fn warn_of_offloads(&self) {
-        tracing::warn!(
-            "{}: the other end of the veth pair has transmit offloads on, with which VLAN tags and \
-             coalesced frames are lost; run `ethtool -K PEER tx off txvlan off` there",
-            self.state.interface.port
-        );
-    }
-}
-
 impl Driver for Xdp {
     type Source = XdpSource;
 

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use super::Xdp;
 use super::socket::XdpSocket;
@@ -14,6 +14,9 @@ use crate::linux::queue::Source;
 use crate::linux::sys::Socket;
 use crate::offload::Headers;
 
+const PEER_OFFLOADS: &str = "the other end of the veth pair has transmit offloads on, with which \
+    VLAN tags and coalesced frames are lost; run `ethtool -K PEER tx off txvlan off` there";
+
 pub(super) struct XdpSource {
     port: Arc<Xdp>,
     /// The interface's queues that feed this one.
@@ -22,7 +25,6 @@ pub(super) struct XdpSource {
     share: u32,
     /// A veth pair passes on frames whose checksum the sender left to "the device".
     is_veth: bool,
-    advice: Once,
 }
 
 pub(super) struct Reader {
@@ -45,7 +47,7 @@ impl XdpSource {
         let reader = Reader { positions: vec![0; queues.len()], turn: 0 };
         let is_veth = port.state.interface.driver().is_some_and(|driver| driver == "veth");
         let (port, share) = (port.clone(), share as u32);
-        let source = Self { port, queues, share, is_veth, advice: Once::new() };
+        let source = Self { port, queues, share, is_veth };
         let mut batch = source.port.state.pool.batch(1);
         source.refill(&reader, &mut batch).then_some((source, reader))
     }
@@ -90,7 +92,7 @@ impl XdpSource {
             headers.finish_transport_checksum(frame);
             // One finished checksum in 65,536 equals its seed.
             if !frame[field..].starts_with(&seed) {
-                self.advice.call_once(|| self.port.warn_of_offloads());
+                self.port.state.advice.get_or_init(|| PEER_OFFLOADS.into());
             }
         }
     }
