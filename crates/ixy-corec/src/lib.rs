@@ -8,6 +8,7 @@ mod barrier;
 mod buffer;
 mod device;
 mod error;
+mod linux;
 mod memory;
 mod nic;
 mod offload;
@@ -20,6 +21,7 @@ pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, 
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use nic::{FlowAction, FlowDirector, FlowRule, open_device};
+pub use linux::{AfPacketConfig, AfXdpConfig, Batching, Flow, open_af_packet, open_af_xdp};
 pub use port::{
     Claim, Counters, Drops, Link, MacAddress, Port, PortConfig, PortControl, QueueId, Rss,
     RssFields, RxQueue, Simd, TxQueue,

@@ -43,8 +43,10 @@ pub(super) fn start<D: Driver>(
     let (interface, pool) = (&state.interface, state.pool.clone());
     let mtu = interface.mtu()?;
     if mtu > pool.mtu() {
-        let (port, ours) = (&interface.port, pool.mtu());
-        tracing::warn!("{port}: its MTU is {mtu}, and frames over the pool's {ours} will be dropped");
+        let (port, ours) = (&interface.label, pool.mtu());
+        tracing::warn!(
+            "{port}: its MTU is {mtu}, and frames over the pool's {ours} will be dropped"
+        );
     }
     let queue = |(number, source)| KernelQueue::new(&state, number, config, source);
     let queues = sources.into_iter().enumerate().map(queue).collect::<Result<Vec<_>>>()?;
@@ -79,7 +81,7 @@ impl<D: Driver> Control<D> {
 
 impl<D: Driver> ControlBackend for Control<D> {
     fn name(&self) -> &str {
-        &self.state.interface.port
+        &self.state.interface.label
     }
 
     fn describe(&self) -> String {

@@ -111,7 +111,8 @@ pub(super) fn socket_filter(flows: &[Flow]) -> Vec<sock_filter> {
 
 fn compile(step: &Step, to_next_rule: u8) -> Vec<sock_filter> {
     let load = |size, offset: u16| statement(BPF_LD | size | BPF_IND, offset.into());
-    let [add_cursor, set_cursor] = [statement(BPF_ALU | BPF_ADD | BPF_X, 0), statement(BPF_MISC, 0)];
+    let [add_cursor, set_cursor] =
+        [statement(BPF_ALU | BPF_ADD | BPF_X, 0), statement(BPF_MISC, 0)];
     match step {
         Step::SkipTag => vec![
             load(BPF_H, ETHERTYPE),

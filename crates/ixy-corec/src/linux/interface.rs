@@ -18,7 +18,7 @@ type EthtoolAnswer = [u32; 64];
 
 pub(super) struct Interface {
     /// The port's name, such as `af_packet:eth0`.
-    pub port: String,
+    pub label: String,
     /// The interface's name when the port was opened.
     pub name: String,
     pub index: u32,
@@ -29,7 +29,8 @@ pub(super) struct Interface {
 
 impl Interface {
     pub fn open(port: String, name: &str) -> Result<Self> {
-        let index = nix::net::if_::if_nametoindex(name).ok().filter(|_| name.len() < libc::IFNAMSIZ);
+        let index =
+            nix::net::if_::if_nametoindex(name).ok().filter(|_| name.len() < libc::IFNAMSIZ);
         let index = index.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, &port, "this network namespace has no such interface")
                 .with_remedy("`ip link` lists the interfaces")
@@ -38,10 +39,10 @@ impl Interface {
             Errno::EPERM => missing_capability(&port, "a raw socket needs CAP_NET_RAW"),
             _ => Error::os(&port, "open a packet socket", errno),
         })?;
-        let interface = Self { port, name: name.to_owned(), index, socket };
+        let interface = Self { label: port, name: name.to_owned(), index, socket };
         if ![libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&interface.address()?.sa_family) {
             let cause = "the interface does not carry Ethernet frames";
-            return Err(Error::new(ErrorKind::Unsupported, &interface.port, cause)
+            return Err(Error::new(ErrorKind::Unsupported, &interface.label, cause)
                 .with_remedy("use an Ethernet, veth or TAP interface"));
         }
         Ok(interface)
@@ -50,10 +51,10 @@ impl Interface {
     pub fn error(&self, action: &str, errno: Errno) -> Error {
         match errno {
             Errno::ENODEV | Errno::ENXIO => {
-                Error::new(ErrorKind::DeviceGone, &self.port, "the interface has vanished")
+                Error::new(ErrorKind::DeviceGone, &self.label, "the interface has vanished")
                     .with_remedy("open the port again when it is back")
             }
-            _ => Error::os(&self.port, action, errno),
+            _ => Error::os(&self.label, action, errno),
         }
     }
 
@@ -82,7 +83,8 @@ impl Interface {
     pub fn link(&self) -> Result<Link> {
         let up = self.is_running()?;
         // `struct ethtool_cmd` has the two halves of the speed in its words 3 and 7.
-        let half = |word: u32| u32::from(u16::from_ne_bytes([0, 1].map(|at| word.to_ne_bytes()[at])));
+        let half =
+            |word: u32| u32::from(u16::from_ne_bytes([0, 1].map(|at| word.to_ne_bytes()[at])));
         let speed = self.ethtool(GET_SETTINGS).map(|words| half(words[7]) << 16 | half(words[3]));
         Ok(Link { up, speed: speed.filter(|&speed| up && speed != 0 && speed != u32::MAX) })
     }
@@ -115,7 +117,8 @@ impl Interface {
             request.mr_alen = address.len() as u16;
             request.mr_address[..address.len()].copy_from_slice(&address);
         }
-        let option = if member { libc::PACKET_ADD_MEMBERSHIP } else { libc::PACKET_DROP_MEMBERSHIP };
+        let option =
+            if member { libc::PACKET_ADD_MEMBERSHIP } else { libc::PACKET_DROP_MEMBERSHIP };
         let result = self.socket.set(libc::SOL_PACKET, option, request);
         result.map_err(|errno| self.error("change the address filter", errno))
     }

@@ -156,7 +156,7 @@ impl<S: Source> KernelQueue<S> {
             if !pause() {
                 self.ring.resume(closed);
                 let cause = "a thread has been inside a receive for two seconds";
-                return Err(Error::new(ErrorKind::TimedOut, &self.state.interface.port, cause)
+                return Err(Error::new(ErrorKind::TimedOut, &self.state.interface.label, cause)
                     .with_remedy("let it run, and try again"));
             }
         }
@@ -266,7 +266,8 @@ impl<S: Source> RxBackend for KernelQueue<S> {
         let is_ready = |&offset: &u64| self.slot(claimed.wrapping_add(offset)).ready.load(Relaxed);
         let listed = (0..room as u64).take_while(is_ready).count();
         let limit = self.ring.size() - listed;
-        listed + self.lister.try_lock().map_or(0, |lister| self.source.backlog(&lister.reader, limit))
+        listed
+            + self.lister.try_lock().map_or(0, |lister| self.source.backlog(&lister.reader, limit))
     }
 
     fn arm(&self) -> Result<bool> {

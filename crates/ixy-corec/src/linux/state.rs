@@ -12,7 +12,9 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::SigSet;
-use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType};
+use nix::sys::socket::{
+    self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
+};
 
 use super::interface::Interface;
 use crate::port::Health;
@@ -69,7 +71,7 @@ impl State {
         if let Some(advice) = self.advice.get()
             && !self.advised.swap(true, Relaxed)
         {
-            tracing::warn!("{}: {advice}", self.interface.port);
+            tracing::warn!("{}: {advice}", self.interface.label);
         }
     }
 
@@ -124,7 +126,8 @@ impl State {
         // Signals are for the program's own threads.
         let _ = SigSet::all().thread_block();
         loop {
-            let mut fds = [notices.as_fd(), quit.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let mut fds =
+                [notices.as_fd(), quit.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             if poll(&mut fds, PollTimeout::NONE).is_ok() && fds[1].any() == Some(true) {
                 return;
             }

@@ -65,7 +65,8 @@ impl Ladder {
                 let pause = (self.barred[before].1 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
                 self.barred[before] = (now + pause, pause);
             }
-            self.rung = (0..before).rfind(|&rung| on_trial.is_some() || suits(rung, 2.0)).unwrap_or(0);
+            self.rung =
+                (0..before).rfind(|&rung| on_trial.is_some() || suits(rung, 2.0)).unwrap_or(0);
         } else if on_trial.is_some() {
             self.barred[before] = Default::default();
         } else if self.barred.get(before + 1).is_some_and(|&(until, _)| until <= now)

@@ -101,13 +101,13 @@ impl MappedRing {
         let socket = open().map_err(|errno| match errno {
             Errno::ENOMEM => {
                 let cause = format!("the kernel has no {} MiB for a receive ring", len >> 20);
-                Error::new(ErrorKind::Exhausted, &interface.port, cause)
+                Error::new(ErrorKind::Exhausted, &interface.label, cause)
                     .with_remedy("use fewer or smaller rings")
             }
             _ => interface.error("set up a receive ring", errno),
         })?;
         let memory = socket.map(0, len);
-        let memory = memory.map_err(|error| Error::os(&interface.port, "map a ring", error))?;
+        let memory = memory.map_err(|error| Error::os(&interface.label, "map a ring", error))?;
         Ok(Self { socket, memory, unit, units: units as u64, released: AtomicU64::new(0) })
     }
 
@@ -218,7 +218,8 @@ impl MappedRing {
 
     /// The frames that the kernel has dropped since the last call.
     pub fn take_drops(&self) -> u64 {
-        let statistics = self.socket.get::<libc::tpacket_stats>(SOL_PACKET, libc::PACKET_STATISTICS);
+        let statistics =
+            self.socket.get::<libc::tpacket_stats>(SOL_PACKET, libc::PACKET_STATISTICS);
         statistics.map_or(0, |statistics| statistics.tp_drops.into())
     }
 }

@@ -75,8 +75,8 @@ pub fn open_af_packet(
 ) -> Result<Port> {
     let state = Watched::open("af_packet", interface, pool, config)?;
     let interface = &state.interface;
-    flows::check(&interface.port, &options.flows)?;
-    let units = units(&interface.port, options.batching, config.rx_queues)?;
+    flows::check(&interface.label, &options.flows)?;
+    let units = units(&interface.label, options.batching, config.rx_queues)?;
     let open = |&unit| MappedRing::open(interface, unit, config.rx_ring_size).map(Arc::new);
     let rings = units.iter().map(open).collect::<Result<Vec<_>>>()?;
     let source = |rings: &[_], steering| PacketSource::new(&state, rings, config, steering);
@@ -143,7 +143,8 @@ impl Driver for Packet {
     }
 
     fn set_receiving(&self, on: bool) -> Result<()> {
-        let filter = if on { flows::socket_filter(&self.options.flows) } else { vec![flows::IGNORE] };
+        let filter =
+            if on { flows::socket_filter(&self.options.flows) } else { vec![flows::IGNORE] };
         self.rings.iter().try_for_each(|ring| {
             let result = ring.socket.set_program(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &filter);
             result.map_err(|errno| self.state.interface.error("set the filter", errno))
@@ -151,6 +152,7 @@ impl Driver for Packet {
     }
 
     fn count(&self) {
-        self.state.drop_rx(cause::RX_RING_FULL, self.rings.iter().map(|ring| ring.take_drops()).sum());
+        self.state
+            .drop_rx(cause::RX_RING_FULL, self.rings.iter().map(|ring| ring.take_drops()).sum());
     }
 }

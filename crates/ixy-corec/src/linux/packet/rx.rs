@@ -57,7 +57,8 @@ impl PacketSource {
         config: &PortConfig,
         steering: Option<Steering>,
     ) -> (Self, Reader) {
-        let reader = Reader { cursors: vec![Cursor::default(); rings.len()], cutting: None, steering };
+        let reader =
+            Reader { cursors: vec![Cursor::default(); rings.len()], cutting: None, steering };
         let (state, rings) = (state.clone(), rings.to_vec());
         (Self { state, rings, coalesced: config.coalesced }, reader)
     }
@@ -82,7 +83,8 @@ impl PacketSource {
                 _ => Plan::Oversize,
             };
         }
-        let is_plain = Headers::locate(frame.bytes).is_some_and(|headers| frame.work.concerns(&headers));
+        let is_plain =
+            Headers::locate(frame.bytes).is_some_and(|headers| frame.work.concerns(&headers));
         let Some(segments) = segments(frame).filter(|_| is_plain) else { return Plan::Unusable };
         if !store.within_mtu(&frame.bytes[..segments.frame_len(0)]) {
             return Plan::Oversize;
@@ -189,7 +191,9 @@ impl Source for PacketSource {
     fn backlog(&self, reader: &Reader, limit: usize) -> usize {
         let waiting = self.rings.iter().zip(&reader.cursors).flat_map(|(ring, cursor)| {
             let mut cursor = *cursor;
-            std::iter::from_fn(move || ring.peek(&cursor).map(|place| ring.advance(&mut cursor, place)))
+            std::iter::from_fn(move || {
+                ring.peek(&cursor).map(|place| ring.advance(&mut cursor, place))
+            })
         });
         waiting.take(limit).count()
     }

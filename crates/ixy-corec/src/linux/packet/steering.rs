@@ -23,7 +23,9 @@ fn join(interface: &Interface, rings: &[Arc<MappedRing>], mode: u32) -> Result<(
         let new_group = (mode | libc::PACKET_FANOUT_FLAG_UNIQUEID) << 16;
         first.set(SOL_PACKET, libc::PACKET_FANOUT, new_group)?;
         let group = first.get::<u32>(SOL_PACKET, libc::PACKET_FANOUT)? & 0xffff | mode << 16;
-        rings[1..].iter().try_for_each(|ring| ring.socket.set(SOL_PACKET, libc::PACKET_FANOUT, group))
+        rings[1..]
+            .iter()
+            .try_for_each(|ring| ring.socket.set(SOL_PACKET, libc::PACKET_FANOUT, group))
     };
     join_all().map_err(|errno| {
         let error = interface.error("share its frames among several rings", errno);

@@ -36,7 +36,8 @@ impl PacketTx {
             socket.set(libc::SOL_SOCKET, libc::SO_SNDBUF, SEND_BUFFER)?;
             socket.bind(state.interface.packet_address(0)).map(|()| socket)
         };
-        let socket = open().map_err(|errno| state.interface.error("open a transmit queue", errno))?;
+        let socket =
+            open().map_err(|errno| state.interface.error("open a transmit queue", errno))?;
         Ok(Self { state: state.clone(), number, socket, requests: Vec::new() })
     }
 
@@ -57,14 +58,16 @@ impl PacketTx {
         }
         // SAFETY: `count` messages are initialised. They point to requests and frames that stay
         // borrowed, and that the kernel only reads.
-        let sent =
-            unsafe { libc::sendmmsg(self.socket.raw(), messages.as_mut_ptr().cast(), count as _, 0) };
+        let sent = unsafe {
+            libc::sendmmsg(self.socket.raw(), messages.as_mut_ptr().cast(), count as _, 0)
+        };
         Errno::result(sent).map(|sent| sent as usize)
     }
 }
 
 fn request(pool: &Pool, frame: &mut FrameMut) -> Result<VirtioHeader, &'static str> {
-    let fits = |frame: &[u8]| pool.store().within_mtu(frame).then_some(()).ok_or(cause::TX_OVERSIZE);
+    let fits =
+        |frame: &[u8]| pool.store().within_mtu(frame).then_some(()).ok_or(cause::TX_OVERSIZE);
     if frame.len() < ETHERNET_HEADER {
         return Err(cause::TX_MALFORMED);
     }

@@ -94,7 +94,9 @@ impl Program {
 unsafe fn bpf<T>(command: u32, attributes: &T) -> nix::Result<i32> {
     let attributes = std::ptr::from_ref(attributes);
     // SAFETY: the caller's promise. The kernel takes the rest of the union as zero.
-    Errno::result(unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) } as i32)
+    Errno::result(
+        unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) } as i32
+    )
 }
 
 /// # Safety

@@ -53,7 +53,8 @@ impl Loans {
     /// A driver refuses a chunk that spans two pages which are apart in physical memory.
     pub fn is_lendable(&self, buffer: u32) -> bool {
         let extent = self.pool.store().extent(buffer);
-        !self.pool.store().is_large(buffer) && extent.start / HUGEPAGE == (extent.end - 1) / HUGEPAGE
+        !self.pool.store().is_large(buffer)
+            && extent.start / HUGEPAGE == (extent.end - 1) / HUGEPAGE
     }
 
     /// Lends a free buffer. Those that are not lendable are set aside until the port closes.

@@ -69,14 +69,15 @@ pub fn open_af_xdp(
     options: &AfXdpConfig,
 ) -> Result<Port> {
     let state = Watched::open("af_xdp", interface, pool, config)?;
-    let (port, name) = (&state.interface.port, &state.interface.name);
+    let (port, name) = (&state.interface.label, &state.interface.name);
     flows::check(port, &options.flows)?;
     let (queues, tx_queues) = state.interface.queues();
     let wanted = config.rx_queues;
     if wanted > queues {
         let cause = format!("{wanted} receive queues are more than the interface's {queues}");
-        return Err(Error::new(ErrorKind::Unsupported, port, cause)
-            .with_remedy(format_args!("ask for fewer, or run `ethtool -L {name} combined {wanted}`")));
+        return Err(Error::new(ErrorKind::Unsupported, port, cause).with_remedy(format_args!(
+            "ask for fewer, or run `ethtool -L {name} combined {wanted}`"
+        )));
     }
     let loans = Loans::new(port, pool)?;
     let (program, link, hook) = setup::attach(&state.interface, options, queues)?;
@@ -85,7 +86,9 @@ pub fn open_af_xdp(
     let xdp = Arc::new(Xdp {
         state: state.clone(),
         zero_copy: sockets[0].is_zero_copy(),
-        ledgers: (0..queues.min(tx_queues).min(config.tx_queues)).map(|_| Mutex::default()).collect(),
+        ledgers: (0..queues.min(tx_queues).min(config.tx_queues))
+            .map(|_| Mutex::default())
+            .collect(),
         counted: Mutex::default(),
         sockets,
         loans,
@@ -178,7 +181,8 @@ impl Drop for Xdp {
         let queues = std::mem::take(&mut self.sockets).len();
         // A driver lets go of its queues some time after their sockets have closed. If it never
         // does, the buffers stay lent for ever.
-        if !self.zero_copy || setup::are_released(&self.state.interface, self.loans.umem(), queues) {
+        if !self.zero_copy || setup::are_released(&self.state.interface, self.loans.umem(), queues)
+        {
             // SAFETY: the sockets are closed, and no device has the buffers.
             unsafe { self.loans.free_all() };
         }

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Xdp;
 use super::socket::XdpSocket;
@@ -119,7 +119,8 @@ impl Source for XdpSource {
     }
 
     fn backlog(&self, reader: &Reader, limit: usize) -> usize {
-        let waiting = |(socket, &listed): (&XdpSocket, _)| socket.rx.produced().wrapping_sub(listed);
+        let waiting =
+            |(socket, &listed): (&XdpSocket, _)| socket.rx.produced().wrapping_sub(listed);
         limit.min(self.rings().iter().zip(&reader.positions).map(waiting).sum::<u32>() as usize)
     }
 

@@ -35,7 +35,7 @@ pub(super) fn attach(
     options: &AfXdpConfig,
     queues: usize,
 ) -> Result<(Program, OwnedFd, Hook)> {
-    let (port, name) = (&interface.port, &interface.name);
+    let (port, name) = (&interface.label, &interface.name);
     let program = Program::load(&options.flows, queues as u32).map_err(|errno| match errno {
         Errno::EPERM => {
             missing_capability(port, "an XDP program needs CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW")
@@ -93,7 +93,7 @@ pub(super) fn bind_all(
         bound.map_err(|errno| match errno {
             Errno::EBUSY => {
                 let cause = format!("queue {queue} belongs to another AF_XDP socket");
-                Error::new(ErrorKind::InUse, &interface.port, cause).with_remedy("end its owner")
+                Error::new(ErrorKind::InUse, &interface.label, cause).with_remedy("end its owner")
             }
             _ => interface.error(&format!("bind queue {queue}"), errno),
         })?;
@@ -107,8 +107,9 @@ fn cannot_register(interface: &Interface, umem: Umem, errno: Errno) -> Error {
         return interface.error("share the pool with the kernel", errno);
     };
     let (needed, limit) = (umem.memory.len() >> 10, limit >> 10);
-    let cause = format!("each AF_XDP port locks the pool's {needed} KiB, and the limit is {limit} KiB");
-    Error::new(ErrorKind::Exhausted, &interface.port, cause)
+    let cause =
+        format!("each AF_XDP port locks the pool's {needed} KiB, and the limit is {limit} KiB");
+    Error::new(ErrorKind::Exhausted, &interface.label, cause)
         .with_remedy("raise it with `ulimit -l` or LimitMEMLOCK=, or grant CAP_IPC_LOCK")
 }
 
@@ -119,7 +120,9 @@ pub(super) fn are_released(interface: &Interface, umem: Umem, queues: usize) -> 
             let socket = XdpSocket::new(1, 1)?;
             // SAFETY: nothing is put on its fill ring.
             unsafe { socket.register(umem.first_page()) }?;
-            retry(Errno::EBUSY, || socket.bind(interface.index, queue, Binding::Own(libc::XDP_COPY)))
+            retry(Errno::EBUSY, || {
+                socket.bind(interface.index, queue, Binding::Own(libc::XDP_COPY))
+            })
         };
         matches!(probe(), Ok(()) | Err(Errno::ENODEV))
     })

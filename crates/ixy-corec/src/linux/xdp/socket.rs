@@ -139,7 +139,8 @@ impl XdpSocket {
     pub unsafe fn register(&self, umem: Umem) -> nix::Result<()> {
         #[repr(C)]
         struct Registration([u64; 2], [u32; 4]);
-        let place = [umem.memory.cast::<u8>().expose_provenance().get() as u64, umem.memory.len() as u64];
+        let place =
+            [umem.memory.cast::<u8>().expose_provenance().get() as u64, umem.memory.len() as u64];
         let flags = libc::XDP_UMEM_UNALIGNED_CHUNK_FLAG;
         let value = Registration(place, [umem.chunk_size as u32, umem.headroom as u32, flags, 0]);
         // SAFETY: the kernel pins the pages, and writes only to chunks from a fill ring.

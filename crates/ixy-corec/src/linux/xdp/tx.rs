@@ -64,7 +64,10 @@ impl Transmitter<'_> {
             let entry = batch.columns().get(taken);
             let outcome = self.queue_frame(batch, taken);
             match outcome {
-                Ok(_) => (self.ledger.unsettled, bytes) = (self.ledger.unsettled + 1, bytes + entry.length()),
+                Ok(_) => {
+                    (self.ledger.unsettled, bytes) =
+                        (self.ledger.unsettled + 1, bytes + entry.length())
+                }
                 Err(Refusal::Drop(cause)) => self.port.state.drop_tx(cause, 1),
                 Err(Refusal::NoRoom) => break,
             }
@@ -116,9 +119,11 @@ impl Transmitter<'_> {
         row: usize,
         segment_size: Option<usize>,
     ) -> Result<Queued, Refusal> {
-        let (entry, base) = (batch.columns().get(row), self.port.state.pool.store().base().as_ptr());
+        let (entry, base) =
+            (batch.columns().get(row), self.port.state.pool.store().base().as_ptr());
         // SAFETY: the batch owns the row, and only its cache is used while the slice lives.
-        let frame = unsafe { std::slice::from_raw_parts(base.add(entry.start as usize), entry.length()) };
+        let frame =
+            unsafe { std::slice::from_raw_parts(base.add(entry.start as usize), entry.length()) };
         let cut = |size| Segments::new(frame, size).ok_or(Refusal::Drop(cause::TX_MALFORMED));
         let segments = segment_size.map(cut).transpose()?;
         let count = segments.map_or(1, |segments| segments.count());
@@ -133,7 +138,8 @@ impl Transmitter<'_> {
         }
         for (index, buffer) in buffers.into_iter().enumerate() {
             // SAFETY: the buffer is not posted yet, and holds any frame within the MTU.
-            let out = unsafe { std::slice::from_raw_parts_mut(base.add(buffer as usize), len(index)) };
+            let out =
+                unsafe { std::slice::from_raw_parts_mut(base.add(buffer as usize), len(index)) };
             match segments {
                 Some(segments) => _ = segments.write(index, out),
                 None => out.copy_from_slice(frame),

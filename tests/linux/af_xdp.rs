@@ -1,0 +1,101 @@
+//! What is particular to AF_XDP.
+
+use std::collections::BTreeSet;
+
+use nix::sys::signal::Signal;
+
+use crate::af_packet::{expect_segments, send_coalesced};
+use crate::rig::*;
+use crate::support::netns::{ipv4, isolated_as_root};
+use crate::support::{spawn, wait_until};
+
+#[test]
+fn every_queue_of_the_interface_is_bound() {
+    isolated_as_root(|| {
+        let pair = Pair::addressed("numrxqueues 4 numtxqueues 4");
+        for side in [&pair.near, &pair.far] {
+            side.run("ethtool -L eth0 rx 4 tx 4");
+        }
+        pair.far.ping(ipv4(1)).unwrap();
+        for rx_queues in [1, 3] {
+            let (pool, config) = (pool(), config(|config| config.rx_queues = rx_queues));
+            let port = pair.near.enter(|| ixy_nf::open("af_xdp:eth0,udp=7", &pool, &config)).unwrap();
+            assert!(port.control().describe().ends_with("queues bound: 4"));
+            (0..60).for_each(|flow| _ = pair.client(ipv4(1), 7).send(&[flow]).unwrap());
+            let mut batch = pool.batch(64);
+            wait_until("every flow has arrived", || {
+                (0..rx_queues).for_each(|queue| _ = port.rx_queue(queue).unwrap().recv(&mut batch));
+                batch.len() == 60
+            });
+            assert_eq!(batch.iter().map(|frame| frame[42]).collect::<BTreeSet<_>>().len(), 60);
+            assert!(port.control().counters().rx_queue_packets.iter().all(|&frames| frames > 0));
+        }
+    });
+}
+
+#[test]
+fn each_mode_works_is_reported_and_can_be_opened_again_at_once() {
+    isolated_as_root(|| {
+        let pair = Pair::silent("");
+        let mut far = End::open(&pair.far, "af_packet:eth0");
+        for (mode, report) in [("best", "native"), ("generic", "generic"), ("copy", "native")].repeat(2) {
+            let near = End::open(&pair.near, &format!("af_xdp:eth0,mode={mode}"));
+            let description = near.control.describe();
+            assert!(description.starts_with(&format!("veth, {report} XDP, copy mode")), "{description}");
+            far.send(&frame(7, 1514));
+            assert_eq!(near.receive()[..], frame(7, 1514));
+        }
+    });
+}
+
+#[test]
+fn the_program_is_detached_when_the_process_is_killed() {
+    isolated_as_root(|| {
+        let pair = Pair::addressed("");
+        let mut forwarder = spawn(&mut example_in(&pair.near, "", "forwarder", "af_xdp:eth0 --poll interrupt"));
+        forwarder.wait_for("running");
+        assert!(pair.near.run("ip link show eth0").contains("xdp"));
+        forwarder.signal(Signal::SIGKILL);
+        forwarder.wait();
+        let link = pair.near.run("ip -details link show eth0");
+        assert!(!link.contains("xdp") && link.contains("promiscuity 0"), "{link}");
+        pair.far.ping(ipv4(1)).unwrap();
+        End::open(&pair.near, "af_xdp:eth0");
+    });
+}
+
+#[test]
+fn a_coalesced_frame_is_cut_up_to_be_sent() {
+    isolated_as_root(|| {
+        let (source, pair, pool) = (Pair::addressed(""), Pair::silent(""), pool());
+        let config = config(|c| (c.coalesced, c.rx_ring_size, c.tx_ring_size) = (true, 128, 128));
+        let input = End::try_open(&source.near, "af_packet:eth0,udp=7", &pool, &config).unwrap();
+        let mut near = End::try_open(&pair.near, "af_xdp:eth0", &pool, &config).unwrap();
+        let far = End::try_open(&pair.far, "af_packet:eth0", &pool, &config).unwrap();
+        let payload = send_coalesced(&source, ipv4(1));
+        near.batch.push(input.receive()).unwrap();
+        near.flush();
+        expect_segments(&far, &payload);
+        assert_eq!(near.control.counters().tx_packets, 1);
+    });
+}
+
+#[test]
+fn every_buffer_of_the_pool_can_be_sent_and_comes_back() {
+    isolated_as_root(|| {
+        let pair = Pair::silent("");
+        let (mut near, far) = pair.ends("af_xdp:eth0");
+        let mut frames: Vec<_> = (0..).map_while(|number| near.pool.frame_from(&frame(number, 60)).ok()).collect();
+        // One that cannot be lent to the kernel is sent from a copy.
+        frames.truncate(frames.len() - 8);
+        for frame in frames {
+            let number = number_of(&frame);
+            near.batch.push(frame).unwrap();
+            near.flush();
+            assert_eq!(number_of(&far.receive()), number);
+        }
+        let pool = near.pool.clone();
+        drop(near);
+        assert_eq!(pool.available(), pool.capacity());
+    });
+}

@@ -1,0 +1,265 @@
+//! What every kind of Linux port does alike.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ixy_nf::ErrorKind;
+
+use crate::rig::*;
+use crate::support::netns::{DEADLINE, ipv4, ipv6, pattern};
+use crate::support::wait_until;
+
+on_each_kind!(
+    frames_pass_unchanged_and_our_own_are_not_seen,
+    workers_share_the_queue,
+    each_frame_is_delivered_or_counted,
+    an_empty_pool_loses_nothing_silently,
+    flows_are_selected_and_the_kernel_keeps_working,
+    checksums_are_finished,
+    the_link_may_go_down_come_back_and_vanish,
+    a_stop_wakes_sleepers_and_a_reset_keeps_the_ids,
+    promiscuous_mode_and_buffers_are_given_back,
+);
+
+fn frames_pass_unchanged_and_our_own_are_not_seen(name: &str) {
+    let pair = Pair::silent("mtu 1508");
+    // XDP does not see a tag that the sender keeps beside the frame.
+    pair.far.disable_offloads("eth0");
+    let (mut near, mut far) = pair.ends(name);
+    let tags: [&[u32]; 6] = [
+        &[],
+        &[0x8100_0000],
+        &[0x8100_e123],
+        &[0x88a8_0005],
+        &[0x88a8_0005, 0x8100_0006],
+        &[0x8100_0007, 0x8100_0000],
+    ];
+    for (number, tags) in (0..).zip(tags) {
+        for len in [60, 1514] {
+            let [out, back] = [number, number + 100].map(|number| tagged(&frame(number, len), tags));
+            near.send(&out);
+            assert_eq!(far.receive()[..], out);
+            far.send(&back);
+            assert_eq!(near.receive()[..], back);
+        }
+    }
+    near.expect_idle();
+    let counters = near.control.counters();
+    assert_eq!((counters.rx_packets, counters.tx_packets), (12, 12));
+    assert_eq!(counters.rx_bytes, 6 * (60 + 1514) + 2 * 7 * 4);
+    assert_eq!(counters.tx_bytes, counters.rx_bytes);
+}
+
+fn workers_share_the_queue(name: &str) {
+    const FRAMES: usize = 5000;
+    let pair = Pair::silent("");
+    let first_id = 0_u64.wrapping_sub(1024);
+    let near = End::try_open(&pair.near, name, &pool(), &config(|c| c.first_id = first_id)).unwrap();
+    let mut far = End::open(&pair.far, "af_packet:eth0");
+    let (received, start) = (AtomicUsize::new(0), Instant::now());
+    let in_time = || assert!(start.elapsed() < DEADLINE * 2, "{:?}", near.control.counters());
+    let work = || {
+        let mut batch = near.pool.batch(5);
+        while received.load(Relaxed) < FRAMES {
+            if near.rx.recv(&mut batch).unwrap() == 0 {
+                in_time();
+                near.rx.wait(Duration::from_millis(10)).unwrap();
+            }
+            for frame in batch.iter() {
+                assert_eq!(frame.id(), Some(first_id.wrapping_add(number_of(&frame).into())));
+                assert_eq!(frame[18..], pattern(600));
+            }
+            received.fetch_add(batch.len(), Relaxed);
+            batch.clear();
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(work);
+        }
+        for number in 0..FRAMES {
+            while number - received.load(Relaxed) >= 30 {
+                in_time();
+                thread::sleep(Duration::from_micros(50));
+            }
+            far.send(&frame(number as u32, 618));
+        }
+    });
+    assert_eq!(near.control.counters().rx_packets, FRAMES as u64);
+}
+
+fn each_frame_is_delivered_or_counted(name: &str) {
+    const FLOOD: u64 = 7000;
+    let pair = Pair::silent("mtu 2500");
+    let mut near = End::open(&pair.near, name);
+    let jumbo = ixy_nf::Pool::builder().mtu(2500).buffers(128).build().unwrap();
+    let mut far = End::try_open(&pair.far, "af_packet:eth0", &jumbo, &config(|_| ())).unwrap();
+    for len in [1515, 2500, 60] {
+        far.send(&frame(0, len));
+    }
+    assert_eq!(near.receive().len(), 60);
+    assert_eq!(near.control.counters().rx_dropped.get("rx_oversize"), 2);
+
+    (0..FLOOD).for_each(|_| far.send(&frame(0, 1514)));
+    near.receive();
+    near.send(&frame(0, 1515));
+    near.send(&[0; 13]);
+    near.control.stop().unwrap();
+    let (counters, arrived) = (near.control.counters(), far.control.counters().tx_packets);
+    assert_eq!(counters.rx_packets + counters.rx_dropped.total(), arrived, "{counters:?}");
+    assert!(counters.rx_dropped.get("rx_ring_full") > 0, "{counters:?}");
+    assert!(counters.rx_dropped.get("rx_stopped") > 0, "{counters:?}");
+    let tx_dropped: Vec<_> = counters.tx_dropped.iter().collect();
+    assert_eq!(tx_dropped, [("tx_malformed", 1), ("tx_oversize", 1)]);
+}
+
+fn an_empty_pool_loses_nothing_silently(name: &str) {
+    let pair = Pair::silent("");
+    let (mut near, mut far) = pair.ends(name);
+    let hoard: Vec<_> = std::iter::from_fn(|| near.pool.frame(60).ok()).collect();
+    (0..10).for_each(|number| far.send(&frame(number, 60)));
+    wait_until("the shortage is counted", || {
+        near.rx.recv(&mut near.batch).unwrap();
+        near.control.counters().pool_empty > 0
+    });
+    drop(hoard);
+    wait_until("all frames are in", || {
+        near.rx.recv(&mut near.batch).unwrap();
+        near.batch.len() == 10
+    });
+    assert!(near.batch.iter().map(|frame| number_of(&frame)).eq(0..10));
+}
+
+fn flows_are_selected_and_the_kernel_keeps_working(name: &str) {
+    let pair = Pair::addressed("");
+    pair.far.disable_offloads("eth0");
+    let (near, mut far) = pair.ends(&format!("{name},udp=7+5000-5002,tcp=81,ethertype=0x88b5"));
+    for address in [ipv4(1), ipv6(1)] {
+        pair.far.ping(address).unwrap();
+        pair.far.tcp_echo(&pair.near, address, 100_000).unwrap();
+    }
+    let changed = |mut frame: Vec<u8>, at: usize, value: u8| {
+        frame[at] = value;
+        frame
+    };
+    let (mut wanted, mut unwanted) = (vec![frame(1, 60)], vec![changed(frame(1, 60), 13, 0xb6)]);
+    for (ipv6, protocol_at) in [(false, 23), (true, 20)] {
+        let to = |port| udp_frame(ipv6, 7, port, &[0; 30]);
+        wanted.extend([to(7), to(5000), to(5002), changed(to(81), protocol_at, 6)]);
+        wanted.push(tagged(&to(7), &[0x88a8_0001, 0x8100_0002]));
+        unwanted.extend([to(8), to(81), to(4999), to(5003), changed(to(7), protocol_at, 6)]);
+    }
+    let plain = udp_frame(false, 7, 7, &[0; 30]);
+    wanted.push(changed([&plain[..34], &[1; 4], &plain[34..]].concat(), 14, 0x46));
+    unwanted.extend([changed(plain.clone(), 20, 0x20), changed(plain.clone(), 21, 1), plain[..37].to_vec()]);
+    unwanted.iter().chain(&wanted).for_each(|frame| far.send(frame));
+    wanted.iter().for_each(|frame| assert_eq!(&near.receive()[..], frame));
+}
+
+fn checksums_are_finished(name: &str) {
+    let pair = Pair::addressed("");
+    let mut near = End::open(&pair.near, &format!("{name},udp=7"));
+    for address in [ipv4(1), ipv6(1)] {
+        pair.client(address, 7).send(&pattern(333)).unwrap();
+        assert_eq!(checked_payload(&near.receive()), pattern(333));
+    }
+
+    // Without offloads, what arrives at the far end is what a wire would carry.
+    pair.near.disable_offloads("eth0");
+    let raw = config(|config| config.coalesced = true);
+    let far = End::try_open(&pair.far, "af_packet:eth0,udp=9", &pool(), &raw).unwrap();
+    for (ipv6, checksum_at) in [(false, 40), (true, 60)] {
+        let expected = udp_frame(ipv6, 7, 9, &pattern(333));
+        let mut frame = near.batch.push_bytes(&expected).unwrap();
+        frame[checksum_at] ^= 1;
+        frame.request_checksums();
+        near.flush();
+        assert_eq!(far.receive()[..], expected);
+    }
+}
+
+fn the_link_may_go_down_come_back_and_vanish(name: &str) {
+    let pair = Pair::silent("");
+    let (mut near, mut far) = pair.ends(name);
+    assert_eq!(near.control.link().unwrap().speed, Some(10_000));
+    for (round, side) in (1..).zip([&pair.near, &pair.far]) {
+        side.run("ip link set eth0 down");
+        wait_until("the link is down", || !near.control.link().unwrap().up);
+        near.send(&frame(0, 60));
+        assert_eq!(near.control.counters().tx_dropped.get("tx_link_down"), round);
+        near.expect_idle();
+
+        side.run("ip link set eth0 up");
+        [&pair.near, &pair.far].iter().for_each(|side| side.wait_for_link("eth0"));
+        near.expect_idle();
+        far.send(&frame(1, 60));
+        assert_eq!(number_of(&near.receive()), 1);
+        near.send(&frame(2, 60));
+        assert_eq!(number_of(&far.receive()), 2);
+    }
+    assert!(near.control.counters().link_changes >= 4);
+
+    let rx = near.rx.clone();
+    let sleeper = thread::spawn(move || while rx.wait(DEADLINE).is_ok_and(|woken| woken) {});
+    pair.near.run("ip link delete eth0");
+    sleeper.join().unwrap();
+    let error = near.rx.recv(&mut near.batch).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DeviceGone);
+    assert!(error.to_string().contains(":eth0: the interface has vanished; "), "{error}");
+    assert_eq!(near.tx.send(&mut near.batch).unwrap_err().kind(), ErrorKind::DeviceGone);
+    assert_eq!(near.control.reset().unwrap_err().kind(), ErrorKind::DeviceGone);
+}
+
+fn a_stop_wakes_sleepers_and_a_reset_keeps_the_ids(name: &str) {
+    let pair = Pair::silent("");
+    let (mut near, mut far) = pair.ends(name);
+    far.send(&frame(0, 60));
+    assert_eq!(near.receive().id(), Some(0));
+    let rx = near.rx.clone();
+    let sleeper = thread::spawn(move || {
+        loop {
+            match rx.wait(DEADLINE) {
+                Ok(woken) => assert!(woken),
+                Err(error) => return error.kind(),
+            }
+        }
+    });
+    near.expect_idle();
+    near.control.stop().unwrap();
+    assert_eq!(sleeper.join().unwrap(), ErrorKind::Stopped);
+    far.send(&frame(1, 60));
+
+    near.control.reset().unwrap();
+    near.expect_idle();
+    far.send(&frame(2, 60));
+    wait_until("a frame comes", || near.rx.recv(&mut near.batch).unwrap() > 0);
+    let (claim, frame) = (near.batch.claim().unwrap(), near.batch.pop().unwrap());
+    assert_eq!((claim.start(), number_of(&frame)), (1, 2));
+    assert_eq!(frame.id(), Some(claim.end() - 1));
+}
+
+fn promiscuous_mode_and_buffers_are_given_back(name: &str) {
+    let pair = Pair::silent("");
+    let shows = |text: &str| pair.near.run("ip -details link show eth0").contains(text);
+    let (mut near, mut far) = pair.ends(name);
+    assert!(shows("promiscuity 1"));
+    for on in [true, false, true] {
+        near.control.set_promiscuous(on).unwrap();
+        assert_eq!(shows("promiscuity 1"), on);
+    }
+    assert!(shows(&near.control.mac_address().to_string()));
+    near.control.add_address(ixy_nf::MacAddress([1, 0, 0x5e, 1, 2, 3])).unwrap();
+    let has_joined = || pair.near.run("ip maddress show dev eth0").contains("01:00:5e:01:02:03");
+    assert!(has_joined());
+    (0..10).for_each(|number| far.send(&frame(number, 60)));
+    let kept = near.receive();
+    near.send(&kept);
+
+    let pool = near.pool.clone();
+    drop(near);
+    // A process that another test is starting may hold our descriptors for a moment.
+    wait_until("the interface is as it was", || shows("promiscuity 0") && !shows("xdp") && !has_joined());
+    assert_eq!(pool.available(), pool.capacity() - 1);
+    assert_eq!(number_of(&kept), 0);
+}
