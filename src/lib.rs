@@ -45,6 +45,7 @@ mod metrics;
 mod port;
 mod runner;
 mod transmit;
+pub mod udp;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

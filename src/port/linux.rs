@@ -72,6 +72,8 @@ fn batching(name: &mut PortName) -> Result<Batching> {
     match chosen {
         _ if size.is_none() && timeout.is_none() => Ok(chosen.unwrap_or_default()),
         None | Some(Batching::Blocks { .. }) => Ok(blocks),
-        Some(_) => Err(invalid(&name.label, "`block` and `block_timeout` go with `batching=blocks`")),
+        Some(_) => {
+            Err(invalid(&name.label, "`block` and `block_timeout` go with `batching=blocks`"))
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Ports by name.
 
+mod linux;
 mod name;
 mod simulation;
 
@@ -138,11 +139,9 @@ impl Target {
 }
 
 fn open_kind(name: PortName, pool: &Pool, config: &PortConfig) -> Result<Port> {
-    name.finish(&[])?;
-    let missing = || Error::new(ErrorKind::Unsupported, &name.label, "no driver for this port");
     match name.label.split_once(':') {
-        Some(("af_packet", _interface)) => Err(missing()),
-        Some(("af_xdp", _interface)) => Err(missing()),
-        _ => ixy_corec::open_pci(&name.label, pool, config),
+        Some(("af_packet", _)) => linux::open_af_packet(name, pool, config),
+        Some(("af_xdp", _)) => linux::open_af_xdp(name, pool, config),
+        _ => name.finish(&[]).and_then(|()| ixy_corec::open_pci(&name.label, pool, config)),
     }
 }

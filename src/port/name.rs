@@ -47,7 +47,6 @@ impl PortName {
     }
 
     /// Removes an option and converts its value. `expected` completes "is not ...".
-    #[cfg_attr(not(feature = "emu"), allow(dead_code))]
     pub fn take<T>(
         &mut self,
         key: &str,

@@ -24,7 +24,8 @@ pub(super) fn solicited_group(address: Ipv6Addr) -> MacAddress {
 
 /// The answer, if `frame` asks for `address`.
 pub(super) fn answer(frame: &[u8], address: IpAddr, mac: MacAddress) -> Option<Vec<u8>> {
-    let packet = SlicedPacket::from_ethernet(frame).ok().filter(|packet| packet.link_exts.is_empty())?;
+    let packet =
+        SlicedPacket::from_ethernet(frame).ok().filter(|packet| packet.link_exts.is_empty())?;
     let asker = *frame[6..].first_chunk()?;
     match address {
         IpAddr::V4(address) => arp_reply(&packet, asker, address, mac),
@@ -39,7 +40,9 @@ fn arp_reply(
     MacAddress(mac): MacAddress,
 ) -> Option<Vec<u8>> {
     let Some(NetSlice::Arp(request)) = &packet.net else { return None };
-    if request.operation() != ArpOperation::REQUEST || request.target_protocol_addr() != address.octets() {
+    if request.operation() != ArpOperation::REQUEST
+        || request.target_protocol_addr() != address.octets()
+    {
         return None;
     }
     let reply = ArpPacket::new(
@@ -62,12 +65,14 @@ fn advertisement(
     address: Ipv6Addr,
     MacAddress(mac): MacAddress,
 ) -> Option<Vec<u8>> {
-    let (Some(NetSlice::Ipv6(ip)), Some(TransportSlice::Icmpv6(icmp))) = (&packet.net, &packet.transport)
+    let (Some(NetSlice::Ipv6(ip)), Some(TransportSlice::Icmpv6(icmp))) =
+        (&packet.net, &packet.transport)
     else {
         return None;
     };
     let (ip, address) = (ip.header(), address.octets());
-    let asks_for_us = icmp.type_u8() == NEIGHBOUR_SOLICITATION && icmp.payload().starts_with(&address);
+    let asks_for_us =
+        icmp.type_u8() == NEIGHBOUR_SOLICITATION && icmp.payload().starts_with(&address);
     if !asks_for_us || ip.hop_limit() != ON_LINK || ip.source_addr().is_unspecified() {
         return None;
     }

@@ -30,7 +30,9 @@ use std::{fmt, io};
 
 use self::parse::{Incoming, Request};
 use self::sender::Sender;
-use crate::{Batch, Checksum, Error, ErrorKind, Pool, Port, PortConfig, PortControl, Result, RxQueue};
+use crate::{
+    Batch, Checksum, Error, ErrorKind, Pool, Port, PortConfig, PortControl, Result, RxQueue,
+};
 
 const BURST: usize = 32;
 
@@ -76,8 +78,12 @@ impl UdpEndpoint {
     /// If the address is a wildcard or has port 0, or on Linux is foreign or in use.
     pub fn on_port(mut port: Port, address: SocketAddr, pool: &Pool) -> Result<Self> {
         if address.ip().is_unspecified() || address.ip().is_multicast() || address.port() == 0 {
-            return Err(Error::new(ErrorKind::InvalidInput, address, "it is not one host and port")
-                .with_remedy("name both, as in 192.0.2.1:7"));
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                address,
+                "it is not one host and port",
+            )
+            .with_remedy("name both, as in 192.0.2.1:7"));
         }
         let control = port.control();
         Ok(Self {
@@ -248,7 +254,10 @@ impl<'a> Datagram<'a> {
 
 impl fmt::Debug for Datagram<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Datagram").field("source", &self.source).field("len", &self.payload.len()).finish()
+        f.debug_struct("Datagram")
+            .field("source", &self.source)
+            .field("len", &self.payload.len())
+            .finish()
     }
 }
 

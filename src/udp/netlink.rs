@@ -5,7 +5,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType};
+use nix::sys::socket::{
+    self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
+};
 
 use crate::MacAddress;
 
@@ -36,13 +38,18 @@ impl Netlink {
             socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups as u32)).map(|()| socket)
         };
         let routes = libc::RTMGRP_IPV4_ROUTE | libc::RTMGRP_IPV6_ROUTE;
-        Ok(Self { questions: open(0)?, notices: open(routes | libc::RTMGRP_NEIGH | libc::RTMGRP_LINK)? })
+        Ok(Self {
+            questions: open(0)?,
+            notices: open(routes | libc::RTMGRP_NEIGH | libc::RTMGRP_LINK)?,
+        })
     }
 
     /// Whether a link, route or neighbour has changed since the last call.
     pub fn has_changed(&self) -> bool {
         let discard = || socket::recv(self.notices.as_raw_fd(), &mut [0], MsgFlags::empty());
-        std::iter::from_fn(|| matches!(discard(), Ok(_) | Err(Errno::ENOBUFS)).then_some(())).count() > 0
+        std::iter::from_fn(|| matches!(discard(), Ok(_) | Err(Errno::ENOBUFS)).then_some(()))
+            .count()
+            > 0
     }
 
     /// The unicast route that a packet would take.
@@ -129,5 +136,8 @@ fn encode(address: IpAddr) -> (u8, Vec<u8>) {
 }
 
 fn decode(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }

@@ -23,7 +23,9 @@ pub(super) enum Incoming {
 
 /// `checked` says that the port has verified the UDP checksum.
 pub(super) fn classify(frame: &[u8], local: SocketAddr, checked: bool) -> Incoming {
-    let Ok(packet) = SlicedPacket::from_ethernet(frame) else { return Incoming::Unfit("malformed") };
+    let Ok(packet) = SlicedPacket::from_ethernet(frame) else {
+        return Incoming::Unfit("malformed");
+    };
     let (source, destination, ip_payload): (IpAddr, IpAddr, _) = match &packet.net {
         Some(NetSlice::Ipv4(ip)) => {
             (ip.header().source().into(), ip.header().destination().into(), ip.payload())

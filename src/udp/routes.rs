@@ -41,18 +41,23 @@ impl KernelRoutes {
     pub fn open(interface: &str, address: SocketAddr) -> Result<Self> {
         let socket = UdpSocket::bind(address).map_err(|error| match error.kind() {
             io::ErrorKind::AddrNotAvailable => {
-                let remedy = format!("run `ip address add {}/PREFIX dev {interface}`", address.ip());
+                let remedy =
+                    format!("run `ip address add {}/PREFIX dev {interface}`", address.ip());
                 Error::new(ErrorKind::NotFound, address, "no interface has this address")
                     .with_remedy(remedy)
             }
-            io::ErrorKind::AddrInUse => Error::new(ErrorKind::InUse, address, "a socket is bound to it")
-                .with_remedy("`ss -uap` shows whose"),
+            io::ErrorKind::AddrInUse => {
+                Error::new(ErrorKind::InUse, address, "a socket is bound to it")
+                    .with_remedy("`ss -uap` shows whose")
+            }
             _ => Error::os(address, "reserve the address", error),
         })?;
         let failed = |errno| Error::os(interface, "read the kernel's routes", errno);
         // Nobody reads the kernel's copies of our datagrams.
         setsockopt(&socket, sockopt::RcvBuf, &0).map_err(failed)?;
-        socket.set_nonblocking(true).map_err(|error| Error::os(address, "set up a socket", error))?;
+        socket
+            .set_nonblocking(true)
+            .map_err(|error| Error::os(address, "set up a socket", error))?;
         Ok(Self {
             socket,
             netlink: Netlink::open().map_err(failed)?,

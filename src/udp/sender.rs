@@ -22,7 +22,10 @@ const SEND_DEADLINE: Duration = Duration::from_secs(1);
 enum NextHops {
     Kernel(KernelRoutes),
     /// The address that each peer's last datagram came from.
-    Heard { own: MacAddress, peers: HashMap<IpAddr, MacAddress> },
+    Heard {
+        own: MacAddress,
+        peers: HashMap<IpAddr, MacAddress>,
+    },
 }
 
 pub(super) struct Sender {
@@ -65,7 +68,9 @@ impl Sender {
     /// Answers the frame if it asks for our address and no kernel does so, and says whether it did.
     pub fn answer_discovery(&mut self, frame: &[u8]) -> io::Result<bool> {
         let NextHops::Heard { own, .. } = self.next_hops else { return Ok(false) };
-        let Some(answer) = discovery::answer(frame, self.address.ip(), own) else { return Ok(false) };
+        let Some(answer) = discovery::answer(frame, self.address.ip(), own) else {
+            return Ok(false);
+        };
         self.batch.push_bytes(&answer).map_err(io::Error::other)?;
         self.flush().map(|()| true)
     }
@@ -78,7 +83,12 @@ impl Sender {
         self.send_slowly(hop, payload, to)
     }
 
-    pub fn send_with(&mut self, len: usize, to: SocketAddr, fill: impl FnOnce(&mut [u8])) -> io::Result<()> {
+    pub fn send_with(
+        &mut self,
+        len: usize,
+        to: SocketAddr,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> io::Result<()> {
         let hop = self.hop(len, to)?;
         if let Some(hop) = hop.filter(|hop| self.fits(hop, len)) {
             return self.send_whole(hop, len, to, fill);
@@ -98,14 +108,22 @@ impl Sender {
         let counted_header = if to.is_ipv4() { Ipv4Header::MIN_LEN } else { 0 };
         let longest = usize::from(u16::MAX) - counted_header - UdpHeader::LEN;
         if to.is_ipv4() != self.address.is_ipv4() {
-            return refuse(io::ErrorKind::InvalidInput, format!("not of the family of {}", self.address));
+            return refuse(
+                io::ErrorKind::InvalidInput,
+                format!("not of the family of {}", self.address),
+            );
         }
         if len > longest {
-            return refuse(io::ErrorKind::InvalidInput, format!("{len} bytes exceed UDP's {longest}"));
+            return refuse(
+                io::ErrorKind::InvalidInput,
+                format!("{len} bytes exceed UDP's {longest}"),
+            );
         }
         let mtu = self.batch.pool().mtu();
         match &mut self.next_hops {
-            NextHops::Kernel(routes) => Ok(routes.hop(to.ip()).map(|hop| Hop { mtu: hop.mtu.min(mtu), ..hop })),
+            NextHops::Kernel(routes) => {
+                Ok(routes.hop(to.ip()).map(|hop| Hop { mtu: hop.mtu.min(mtu), ..hop }))
+            }
             NextHops::Heard { own, peers } => match peers.get(&to.ip()) {
                 Some(&destination) => Ok(Some(Hop { source: *own, destination, mtu })),
                 None => refuse(io::ErrorKind::HostUnreachable, "it has sent us nothing yet".into()),
@@ -123,7 +141,12 @@ impl Sender {
 
     fn udp_header(&self, len: usize, to: SocketAddr) -> UdpHeader {
         let (source_port, destination_port) = (self.address.port(), to.port());
-        UdpHeader { source_port, destination_port, length: (UdpHeader::LEN + len) as u16, checksum: 0 }
+        UdpHeader {
+            source_port,
+            destination_port,
+            length: (UdpHeader::LEN + len) as u16,
+            checksum: 0,
+        }
     }
 
     fn send_whole(
@@ -147,13 +170,19 @@ impl Sender {
     fn send_slowly(&mut self, hop: Option<Hop>, payload: &[u8], to: SocketAddr) -> io::Result<()> {
         let hop = match (hop, &self.next_hops) {
             (Some(hop), _) => hop,
-            (None, NextHops::Kernel(routes)) => return routes.socket.send_to(payload, to).map(drop),
+            (None, NextHops::Kernel(routes)) => {
+                return routes.socket.send_to(payload, to).map(drop);
+            }
             (None, NextHops::Heard { .. }) => unreachable!("an unknown peer has been refused"),
         };
         let mut udp = self.udp_header(payload.len(), to);
         let checksum = match (self.address.ip(), to.ip()) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => udp.calc_checksum_ipv4_raw(from.octets(), to.octets(), payload),
-            (IpAddr::V6(from), IpAddr::V6(to)) => udp.calc_checksum_ipv6_raw(from.octets(), to.octets(), payload),
+            (IpAddr::V4(from), IpAddr::V4(to)) => {
+                udp.calc_checksum_ipv4_raw(from.octets(), to.octets(), payload)
+            }
+            (IpAddr::V6(from), IpAddr::V6(to)) => {
+                udp.calc_checksum_ipv6_raw(from.octets(), to.octets(), payload)
+            }
             _ => unreachable!("another family has been refused"),
         };
         udp.checksum = checksum.map_err(io::Error::other)?;
@@ -165,7 +194,8 @@ impl Sender {
         for start in (0..total).step_by(step) {
             let end = total.min(start + step);
             let offset = IpFragOffset::try_new((start / 8) as u16).map_err(io::Error::other)?;
-            let fragment = Ipv6FragmentHeader::new(IpNumber::UDP, offset, end < total, self.identification);
+            let fragment =
+                Ipv6FragmentHeader::new(IpNumber::UDP, offset, end < total, self.identification);
             self.push_packet(hop, to.ip(), Some(fragment), end - start, |body| {
                 let (header, rest) = body.split_at_mut(udp.len().saturating_sub(start));
                 header.copy_from_slice(&udp[..header.len()]);
@@ -187,16 +217,25 @@ impl Sender {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> io::Result<()> {
-        let mut headers = io::Cursor::new([0; Ethernet2Header::LEN + Ipv6Header::LEN + Ipv6FragmentHeader::LEN]);
+        let mut headers =
+            io::Cursor::new([0; Ethernet2Header::LEN + Ipv6Header::LEN + Ipv6FragmentHeader::LEN]);
         let ether_type = if to.is_ipv4() { EtherType::IPV4 } else { EtherType::IPV6 };
-        Ethernet2Header { source: hop.source.0, destination: hop.destination.0, ether_type }.write(&mut headers)?;
+        Ethernet2Header { source: hop.source.0, destination: hop.destination.0, ether_type }
+            .write(&mut headers)?;
         match (self.address.ip(), to) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let ip = Ipv4Header::new(len as u16, HOP_LIMIT, IpNumber::UDP, from.octets(), to.octets());
+                let ip = Ipv4Header::new(
+                    len as u16,
+                    HOP_LIMIT,
+                    IpNumber::UDP,
+                    from.octets(),
+                    to.octets(),
+                );
                 let mut ip = ip.map_err(io::Error::other)?;
                 if let Some(fragment) = &fragment {
                     (ip.dont_fragment, ip.more_fragments) = (false, fragment.more_fragments);
-                    (ip.identification, ip.fragment_offset) = (fragment.identification as u16, fragment.fragment_offset);
+                    (ip.identification, ip.fragment_offset) =
+                        (fragment.identification as u16, fragment.fragment_offset);
                 }
                 ip.write(&mut headers)?;
             }
@@ -205,9 +244,17 @@ impl Sender {
                     Some(_) => (IpNumber::IPV6_FRAGMENTATION_HEADER, Ipv6FragmentHeader::LEN + len),
                     None => (IpNumber::UDP, len),
                 };
-                let (source, destination, payload_length) = (from.octets(), to.octets(), len as u16);
-                Ipv6Header { source, destination, next_header, payload_length, hop_limit: HOP_LIMIT, ..Default::default() }
-                    .write(&mut headers)?;
+                let (source, destination, payload_length) =
+                    (from.octets(), to.octets(), len as u16);
+                Ipv6Header {
+                    source,
+                    destination,
+                    next_header,
+                    payload_length,
+                    hop_limit: HOP_LIMIT,
+                    ..Default::default()
+                }
+                .write(&mut headers)?;
                 fragment.iter().try_for_each(|fragment| fragment.write(&mut headers))?;
             }
             _ => unreachable!("another family has been refused"),
@@ -233,7 +280,10 @@ impl Sender {
             }
             if full_since.get_or_insert_with(Instant::now).elapsed() > SEND_DEADLINE {
                 self.batch.clear();
-                return Err(io::Error::new(io::ErrorKind::TimedOut, "the transmit queue stays full"));
+                return Err(io::Error::new(
+                    io::ErrorKind::TimedOut,
+                    "the transmit queue stays full",
+                ));
             }
             thread::yield_now();
         }

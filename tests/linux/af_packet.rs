@@ -140,7 +140,8 @@ fn adaptive_batching_keeps_the_order_while_the_rate_changes() {
         // Sends a burst, and says whether the kernel held some of it back in an open block.
         let mut burst = |frames: u32| {
             for number in sent..sent + frames {
-                far.batch.push_bytes(&template).unwrap()[14..18].copy_from_slice(&number.to_be_bytes());
+                far.batch.push_bytes(&template).unwrap()[14..18]
+                    .copy_from_slice(&number.to_be_bytes());
             }
             sent += frames;
             far.flush();

@@ -19,7 +19,8 @@ fn every_queue_of_the_interface_is_bound() {
         pair.far.ping(ipv4(1)).unwrap();
         for rx_queues in [1, 3] {
             let (pool, config) = (pool(), config(|config| config.rx_queues = rx_queues));
-            let port = pair.near.enter(|| ixy_nf::open("af_xdp:eth0,udp=7", &pool, &config)).unwrap();
+            let port =
+                pair.near.enter(|| ixy_nf::open("af_xdp:eth0,udp=7", &pool, &config)).unwrap();
             assert!(port.control().describe().ends_with("queues bound: 4"));
             (0..60).for_each(|flow| _ = pair.client(ipv4(1), 7).send(&[flow]).unwrap());
             let mut batch = pool.batch(64);
@@ -38,10 +39,15 @@ fn each_mode_works_is_reported_and_can_be_opened_again_at_once() {
     isolated_as_root(|| {
         let pair = Pair::silent("");
         let mut far = End::open(&pair.far, "af_packet:eth0");
-        for (mode, report) in [("best", "native"), ("generic", "generic"), ("copy", "native")].repeat(2) {
+        for (mode, report) in
+            [("best", "native"), ("generic", "generic"), ("copy", "native")].repeat(2)
+        {
             let near = End::open(&pair.near, &format!("af_xdp:eth0,mode={mode}"));
             let description = near.control.describe();
-            assert!(description.starts_with(&format!("veth, {report} XDP, copy mode")), "{description}");
+            assert!(
+                description.starts_with(&format!("veth, {report} XDP, copy mode")),
+                "{description}"
+            );
             far.send(&frame(7, 1514));
             assert_eq!(near.receive()[..], frame(7, 1514));
         }
@@ -52,7 +58,8 @@ fn each_mode_works_is_reported_and_can_be_opened_again_at_once() {
 fn the_program_is_detached_when_the_process_is_killed() {
     isolated_as_root(|| {
         let pair = Pair::addressed("");
-        let mut forwarder = spawn(&mut example_in(&pair.near, "", "forwarder", "af_xdp:eth0 --poll interrupt"));
+        let mut forwarder =
+            spawn(&mut example_in(&pair.near, "", "forwarder", "af_xdp:eth0 --poll interrupt"));
         forwarder.wait_for("running");
         assert!(pair.near.run("ip link show eth0").contains("xdp"));
         forwarder.signal(Signal::SIGKILL);
@@ -85,7 +92,8 @@ fn every_buffer_of_the_pool_can_be_sent_and_comes_back() {
     isolated_as_root(|| {
         let pair = Pair::silent("");
         let (mut near, far) = pair.ends("af_xdp:eth0");
-        let mut frames: Vec<_> = (0..).map_while(|number| near.pool.frame_from(&frame(number, 60)).ok()).collect();
+        let mut frames: Vec<_> =
+            (0..).map_while(|number| near.pool.frame_from(&frame(number, 60)).ok()).collect();
         // One that cannot be lent to the kernel is sent from a copy.
         frames.truncate(frames.len() - 8);
         for frame in frames {

@@ -37,7 +37,8 @@ fn frames_pass_unchanged_and_our_own_are_not_seen(name: &str) {
     ];
     for (number, tags) in (0..).zip(tags) {
         for len in [60, 1514] {
-            let [out, back] = [number, number + 100].map(|number| tagged(&frame(number, len), tags));
+            let [out, back] =
+                [number, number + 100].map(|number| tagged(&frame(number, len), tags));
             near.send(&out);
             assert_eq!(far.receive()[..], out);
             far.send(&back);
@@ -55,7 +56,8 @@ fn workers_share_the_queue(name: &str) {
     const FRAMES: usize = 5000;
     let pair = Pair::silent("");
     let first_id = 0_u64.wrapping_sub(1024);
-    let near = End::try_open(&pair.near, name, &pool(), &config(|c| c.first_id = first_id)).unwrap();
+    let near =
+        End::try_open(&pair.near, name, &pool(), &config(|c| c.first_id = first_id)).unwrap();
     let mut far = End::open(&pair.far, "af_packet:eth0");
     let (received, start) = (AtomicUsize::new(0), Instant::now());
     let in_time = || assert!(start.elapsed() < DEADLINE * 2, "{:?}", near.control.counters());
@@ -152,7 +154,11 @@ fn flows_are_selected_and_the_kernel_keeps_working(name: &str) {
     }
     let plain = udp_frame(false, 7, 7, &[0; 30]);
     wanted.push(changed([&plain[..34], &[1; 4], &plain[34..]].concat(), 14, 0x46));
-    unwanted.extend([changed(plain.clone(), 20, 0x20), changed(plain.clone(), 21, 1), plain[..37].to_vec()]);
+    unwanted.extend([
+        changed(plain.clone(), 20, 0x20),
+        changed(plain.clone(), 21, 1),
+        plain[..37].to_vec(),
+    ]);
     unwanted.iter().chain(&wanted).for_each(|frame| far.send(frame));
     wanted.iter().for_each(|frame| assert_eq!(&near.receive()[..], frame));
 }
@@ -259,7 +265,9 @@ fn promiscuous_mode_and_buffers_are_given_back(name: &str) {
     let pool = near.pool.clone();
     drop(near);
     // A process that another test is starting may hold our descriptors for a moment.
-    wait_until("the interface is as it was", || shows("promiscuity 0") && !shows("xdp") && !has_joined());
+    wait_until("the interface is as it was", || {
+        shows("promiscuity 0") && !shows("xdp") && !has_joined()
+    });
     assert_eq!(pool.available(), pool.capacity() - 1);
     assert_eq!(number_of(&kept), 0);
 }

@@ -19,7 +19,11 @@ fn bad_names_and_settings_are_refused() {
         let pair = Pair::silent("");
         let many_flows = format!("af_packet:eth0,udp=1{}", "+1".repeat(16));
         for (name, kind, words) in [
-            ("af_packet:eth9", NotFound, "af_packet:eth9: this network namespace has no such interface; `ip link`"),
+            (
+                "af_packet:eth9",
+                NotFound,
+                "af_packet:eth9: this network namespace has no such interface; `ip link`",
+            ),
             ("af_xdp:eth9", NotFound, "no such interface"),
             ("af_packet:", NotFound, "no such interface"),
             ("af_packet:eth0_with_a_name_too_long", NotFound, "no such interface"),
@@ -76,9 +80,14 @@ fn missing_capabilities_and_a_low_memlock_limit_are_named() {
         for (limits, port, words) in [
             ("-net_raw", "af_packet", "needs CAP_NET_RAW; run as root, or `setcap cap_net_raw+ep"),
             ("-bpf,-sys_admin", "af_xdp", "`setcap cap_bpf,cap_net_admin,cap_net_raw+ep"),
-            ("-ipc_lock prlimit --memlock=65536", "af_xdp", "the limit is 64 KiB; raise it with `ulimit -l`"),
+            (
+                "-ipc_lock prlimit --memlock=65536",
+                "af_xdp",
+                "the limit is 64 KiB; raise it with `ulimit -l`",
+            ),
         ] {
-            let (wrapper, arguments) = (format!("setpriv --bounding-set {limits}"), format!("{port}:eth0 --duration 0.1"));
+            let (wrapper, arguments) =
+                (format!("setpriv --bounding-set {limits}"), format!("{port}:eth0 --duration 0.1"));
             let finished = run(&mut example_in(&pair.near, &wrapper, "forwarder", &arguments));
             assert!(finished.error().contains(words), "{}", finished.error());
         }

@@ -8,7 +8,9 @@ fn carry_traffic(chain: &Chain, arguments: &str) -> Finished {
     let arguments = format!("{arguments} --json");
     let mut forwarder = spawn(&mut example_in(&chain.middle, "", "forwarder", &arguments));
     forwarder.wait_for("running");
-    chain.check_traffic().unwrap_or_else(|error| panic!("{arguments}: {error}\n{}", forwarder.stderr()));
+    chain
+        .check_traffic()
+        .unwrap_or_else(|error| panic!("{arguments}: {error}\n{}", forwarder.stderr()));
     let finished = forwarder.interrupt();
     assert!(finished.json()["tx_packets"].as_u64() > Some(100));
     finished

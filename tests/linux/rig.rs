@@ -103,7 +103,12 @@ impl End {
         Self::try_open(namespace, name, &pool(), &config(|_| ())).unwrap()
     }
 
-    pub fn try_open(namespace: &Namespace, name: &str, pool: &Pool, config: &PortConfig) -> Result<Self> {
+    pub fn try_open(
+        namespace: &Namespace,
+        name: &str,
+        pool: &Pool,
+        config: &PortConfig,
+    ) -> Result<Self> {
         let mut port = namespace.enter(|| ixy_nf::open(name, pool, config))?;
         let (control, rx, tx) = (port.control(), port.rx_queue(0)?, port.tx_queue(0)?);
         Ok(Self { pool: pool.clone(), control, rx, tx, batch: pool.batch(32) })

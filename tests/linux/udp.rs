@@ -19,7 +19,8 @@ on_each_kind!(sockets_get_answers_of_every_size);
 
 fn serve(namespace: &Namespace, name: &str, address: IpAddr, mtu: usize) -> UdpEndpoint {
     let pool = Pool::builder().mtu(mtu).buffers(2048).build().unwrap();
-    let mut server = namespace.enter(|| UdpEndpoint::bind(name, (address, PORT).into(), &pool)).unwrap();
+    let mut server =
+        namespace.enter(|| UdpEndpoint::bind(name, (address, PORT).into(), &pool)).unwrap();
     server.set_read_timeout(Some(DEADLINE));
     server
 }
@@ -29,7 +30,10 @@ fn exchange(server: &mut UdpEndpoint, client: &std::net::UdpSocket, len: usize) 
     let (before, mut buffer) = (server.control().counters().tx_packets, vec![0; len + 1]);
     client.send(b"request").unwrap();
     let mut request = server.recv().unwrap();
-    assert_eq!((request.payload(), request.source()), (&b"request"[..], client.local_addr().unwrap()));
+    assert_eq!(
+        (request.payload(), request.source()),
+        (&b"request"[..], client.local_addr().unwrap())
+    );
     request.reply_with(len, |out| out.copy_from_slice(&pattern(len))).unwrap();
     let received = client.recv(&mut buffer).unwrap();
     assert_eq!(buffer[..received], pattern(len));
@@ -47,7 +51,8 @@ fn sockets_get_answers_of_every_size(name: &str) {
     // So that the client's kernel verifies the checksums.
     pair.near.disable_offloads("eth0");
     for (host, largest_whole) in [(ipv4 as fn(u8) -> IpAddr, 1472), (ipv6, 1452)] {
-        let (mut server, client) = (serve(&pair.near, name, host(1), 1500), pair.client(host(1), PORT));
+        let (mut server, client) =
+            (serve(&pair.near, name, host(1), 1500), pair.client(host(1), PORT));
         exchange(&mut server, &client, 10);
         pin_neighbour(&pair, host(2));
         wait_until("answers leave through the port", || exchange(&mut server, &client, 10) == 1);
@@ -75,7 +80,10 @@ fn routes_neighbours_and_the_mtu_are_followed() {
         client.set_read_timeout(Some(DEADLINE)).unwrap();
         client.connect((ipv4(1), PORT)).unwrap();
         let source = client.local_addr().unwrap();
-        assert_eq!(server.send_to(b"lost", source).unwrap_err().kind(), ErrorKind::NetworkUnreachable);
+        assert_eq!(
+            server.send_to(b"lost", source).unwrap_err().kind(),
+            ErrorKind::NetworkUnreachable
+        );
 
         // Nobody knows the gateway's address yet.
         pair.near.run("ip route add 198.51.100.0/24 via 192.0.2.2");

@@ -20,8 +20,8 @@ mod vfio;
 pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, PoolBuilder};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
-pub use nic::{FlowAction, FlowDirector, FlowRule, open_device};
 pub use linux::{AfPacketConfig, AfXdpConfig, Batching, Flow, open_af_packet, open_af_xdp};
+pub use nic::{FlowAction, FlowDirector, FlowRule, open_device};
 pub use port::{
     Claim, Counters, Drops, Link, MacAddress, Port, PortConfig, PortControl, QueueId, Rss,
     RssFields, RxQueue, Simd, TxQueue,
