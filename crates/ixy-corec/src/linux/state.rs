@@ -18,7 +18,7 @@ use nix::sys::socket::{
 
 use super::interface::Interface;
 use crate::port::Health;
-use crate::{Counters, Drops, Error, ErrorKind, Pool, PortConfig, Result};
+use crate::{Counters, Drops, Error, ErrorKind, FlowDirector, Pool, PortConfig, Result};
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -151,9 +151,14 @@ impl Watched {
     pub fn open(kind: &str, name: &str, pool: &Pool, config: &PortConfig) -> Result<Arc<Self>> {
         let port = format!("{kind}:{name}");
         config.validate(&port)?;
+        let refuse = |cause, remedy| {
+            Err(Error::new(ErrorKind::Unsupported, &port, cause).with_remedy(remedy))
+        };
         if config.loopback {
-            return Err(Error::new(ErrorKind::Unsupported, port, "only a NIC has a loopback mode")
-                .with_remedy("open `lo` or a veth pair"));
+            return refuse("only a NIC has a loopback mode", "open `lo` or a veth pair");
+        }
+        if config.flow_director != FlowDirector::Off {
+            return refuse("its flow steering belongs to the kernel", "set it with `ethtool -N`");
         }
         let interface = Interface::open(port.clone(), name)?;
         let cannot_watch = |errno| Error::os(&port, "watch the link", errno);
