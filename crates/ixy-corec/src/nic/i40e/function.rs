@@ -21,6 +21,7 @@ impl Function {
     /// From `i40e_pf_reset`.
     pub fn reset(registers: &Registers) -> Result<Self> {
         wait_for_card(registers)?;
+        wait_for_function(registers)?;
         let function = Self::identify(registers)?;
         function.quiesce(registers)?;
         software_reset(registers)?;
@@ -84,6 +85,10 @@ impl Function {
 
 pub fn software_reset(registers: &Registers) -> Result<()> {
     registers.set(PFGEN_CTRL, PFGEN_CTRL_PFSWR)?;
+    wait_for_function(registers)
+}
+
+fn wait_for_function(registers: &Registers) -> Result<()> {
     let event = "the function's reset to end";
     registers.wait(PFGEN_CTRL, all_clear(PFGEN_CTRL_PFSWR), millis(2000), event)
 }

@@ -143,9 +143,10 @@ impl Chip for I40e {
     fn start(&mut self, setup: &Setup) -> Result<()> {
         let config = &setup.config;
         self.collect()?;
-        self.state = State::Starting;
+        self.state = State::Stopped;
         self.admin.forget();
         self.function = Function::reset(&self.registers)?;
+        self.state = State::Starting;
         let capabilities = self.greet_firmware()?;
         self.check_share(&capabilities, config)?;
 
