@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, RwLock};
 
-use etherparse::{LaxLinkExtSlice, LaxNetSlice, LaxSlicedPacket, TransportSlice};
-
 use super::flow_hash::{Fields, TYPE_IPV6, TYPE_TCP};
 use super::regs::*;
+use crate::offload::{Headers, IpVersion, Transport};
 use crate::port::TxBackend;
 use crate::{Batch, Device, Result};
 
@@ -66,32 +65,27 @@ impl TxBackend for Sampled {
 
 /// What the answer to a TCP frame will look like, if the frame is to be sampled.
 fn reply_to(frame: &[u8], is_due: bool) -> Option<Fields> {
-    let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
-    let TransportSlice::Tcp(tcp) = packet.transport? else { return None };
-    if tcp.fin() || !(tcp.syn() || is_due) {
+    const FIN: u8 = 1 << 0;
+    const SYN: u8 = 1 << 1;
+    let Headers { ip, l3, l4, .. } =
+        Headers::locate(frame).filter(|headers| headers.transport == Some(Transport::Tcp))?;
+    let flags = frame[l4 + 13];
+    if flags & FIN != 0 || (flags & SYN == 0 && !is_due) {
         return None;
     }
-    let fold = |address: &[u8]| {
-        address.as_chunks().0.iter().fold(0, |folded, word| folded ^ u32::from_be_bytes(*word))
+    let (flow_type, addresses) = match ip {
+        IpVersion::V4 => (TYPE_TCP, &frame[l3 + 12..l3 + 20]),
+        IpVersion::V6 => (TYPE_TCP | TYPE_IPV6, &frame[l3 + 8..l3 + 40]),
     };
-    let (flow_type, addresses) = match packet.net? {
-        LaxNetSlice::Ipv4(ip) => {
-            (TYPE_TCP, fold(&ip.header().source()) ^ fold(&ip.header().destination()))
-        }
-        LaxNetSlice::Ipv6(ip) => {
-            (TYPE_TCP | TYPE_IPV6, fold(&ip.header().source()) ^ fold(&ip.header().destination()))
-        }
-        LaxNetSlice::Arp(_) => return None,
-    };
-    let word = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
-    let is_tagged = matches!(packet.link_exts.first(), Some(LaxLinkExtSlice::Vlan(_)));
+    let words = addresses.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word));
+    let field = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
     Some(Fields {
         flow_type,
-        vlan: if is_tagged { word(14) } else { 0 },
-        addresses,
-        source_port: tcp.destination_port(),
-        destination_port: tcp.source_port(),
-        flexible: word(12),
+        vlan: if field(12) == 0x8100 { field(14) } else { 0 },
+        addresses: words.fold(0, |folded, word| folded ^ word),
+        source_port: field(l4 + 2),
+        destination_port: field(l4),
+        flexible: field(12),
     })
 }
 
