@@ -1,0 +1,75 @@
+//! What only the 82599 leaves to its driver: media, the EEPROM and the firmware's semaphores.
+
+use ixy_nf::emu::{Chip, Module};
+use ixy_nf::{ErrorKind, PortConfig};
+
+use crate::rig::{Card, Rig, model};
+
+const ESDP: u32 = 0x20;
+const LASER_OFF: u32 = 1 << 3;
+const EERD: u32 = 0x1_0014;
+const SWSM: u32 = 0x1_0140;
+const GSSR: u32 = 0x1_0160;
+
+#[test]
+fn every_medium_gets_a_link_on_both_ports() {
+    let boards = [
+        (0x10fb, Module::Fibre, "10 Gbit/s module"),
+        (0x10fb, Module::DirectAttach, "passive direct-attach cable"),
+        (0x151c, Module::Absent, "10GBASE-T"),
+        (0x10f8, Module::Absent, "backplane"),
+    ];
+    for (id, module, words) in boards {
+        for function in [0, 1] {
+            let model = model(Chip::I82599).device_id(id).module(module).function(function);
+            let mut rig = Card::new(model).open(&PortConfig::default());
+            assert!(rig.control.describe().contains(words), "{}", rig.control.describe());
+            assert!(rig.control.link().unwrap().up, "{words}");
+            rig.assert_works();
+        }
+    }
+}
+
+#[test]
+fn an_empty_cage_is_no_error() {
+    let rig = Card::new(model(Chip::I82599).module(Module::Absent)).open(&PortConfig::default());
+    assert!(!rig.control.link().unwrap().up);
+    assert!(rig.control.describe().ends_with("no module found"));
+    rig.control.check().unwrap();
+}
+
+#[test]
+fn the_laser_shines_only_while_the_port_runs() {
+    let rig = Rig::new(Chip::I82599);
+    assert_eq!(rig.model().read32(ESDP) & LASER_OFF, 0);
+    rig.control.stop().unwrap();
+    assert_eq!(rig.model().read32(ESDP) & LASER_OFF, LASER_OFF);
+}
+
+#[test]
+fn a_corrupt_eeprom_is_refused() {
+    // One bit of word 0x20, whose address the register still shows.
+    let card = Card::new(model(Chip::I82599)).tamper(|offset, value| {
+        value ^ u64::from(offset == EERD && value >> 2 & 0x3fff == 0x20) << 16
+    });
+    card.assert_refuses(&PortConfig::default(), ErrorKind::DeviceFault, "wrong checksum");
+}
+
+#[test]
+fn semaphores_that_a_killed_process_held_are_taken_over() {
+    let card = Card::new(model(Chip::I82599));
+    let nic = card.nic.model();
+    nic.read32(SWSM);
+    nic.write32(SWSM, 3);
+    nic.write32(GSSR, 0xa);
+    let mut rig = card.open(&PortConfig::default());
+    rig.assert_works();
+    assert_eq!(rig.model().read32(GSSR), 0);
+}
+
+#[test]
+fn firmware_that_keeps_its_semaphore_times_out() {
+    let card = Card::new(model(Chip::I82599));
+    let card = card.tamper(|offset, value| if offset == SWSM { value & !2 } else { value });
+    card.assert_refuses(&PortConfig::default(), ErrorKind::TimedOut, "semaphore");
+}

@@ -1,0 +1,122 @@
+//! A chip that misbehaves: each fault is a counted drop or a typed error, and the port recovers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use ixy_nf::emu::{Chip, Fault};
+use ixy_nf::{ErrorKind, PortConfig, Simd};
+
+use crate::frames::numbered;
+use crate::rig::{Card, Rig, TICK, assert_fails, model};
+
+on_both_chips!(
+    a_bad_descriptor_costs_only_its_own_frame,
+    a_stuck_transmit_head_fails_the_port_until_a_reset,
+    a_reset_that_never_ends_times_out,
+    a_card_that_vanishes_fails_every_call,
+    a_card_that_vanishes_at_any_point_of_a_start_is_reported,
+);
+
+fn a_bad_descriptor_costs_only_its_own_frame(chip: Chip) {
+    let faults =
+        [Fault::ImpossibleLength, Fault::ZeroLength, Fault::MissingEndOfPacket, Fault::ErrorBits];
+    for simd in [Simd::Portable, Simd::Best] {
+        let mut rig = Rig::with(chip, |config| config.simd = simd);
+        let frames = numbered(20, 100);
+        for (fault, place) in
+            faults.into_iter().flat_map(|fault| (0..20).map(move |at| (fault, at)))
+        {
+            rig.inject(&frames[..place]);
+            rig.advance(TICK);
+            rig.model().inject_fault(fault);
+            let rest = [&frames[..place], &frames[place + 1..]].concat();
+            assert!(rig.receive(&frames[place..]) == rest, "{fault:?} at {place}");
+        }
+        let counters = rig.counters();
+        assert_eq!(Vec::from_iter(counters.rx_dropped.iter()), [("rx_bad_descriptor", 80)]);
+        assert_eq!(counters.rx_packets, 80 * 19);
+        rig.assert_works();
+    }
+}
+
+fn a_stuck_transmit_head_fails_the_port_until_a_reset(chip: Chip) {
+    let mut rig = Rig::new(chip);
+    rig.transmit(0, &numbered(10, 60));
+    rig.model().inject_fault(Fault::StuckTransmit);
+    rig.transmit(0, &numbered(50, 60));
+    for _ in 0..5 {
+        rig.control.check().unwrap();
+        rig.advance(Duration::from_secs(1));
+    }
+    assert_fails(rig.control.check(), ErrorKind::DeviceFault, "transmit queue 0");
+    assert_fails(rig.tx[0].send(&mut rig.batch), ErrorKind::DeviceFault, "transmit queue 0");
+    rig.reset();
+    let counters = rig.counters();
+    assert_eq!((counters.tx_packets, counters.tx_dropped.get("tx_stopped")), (10, 50));
+    rig.assert_works();
+}
+
+fn a_reset_that_never_ends_times_out(chip: Chip) {
+    let card = Card::new(model(chip));
+    card.nic.model().inject_fault(Fault::EndlessReset);
+    card.assert_refuses(&PortConfig::default(), ErrorKind::TimedOut, "reset to end");
+    card.nic.model().clear_faults();
+
+    let mut rig = card.open(&PortConfig::default());
+    rig.model().inject_fault(Fault::EndlessReset);
+    assert_fails(rig.control.reset(), ErrorKind::TimedOut, "reset to end");
+    assert_fails(rig.rx[0].recv(&mut rig.batch), ErrorKind::TimedOut, "reset to end");
+    rig.model().clear_faults();
+    rig.reset();
+    rig.assert_works();
+}
+
+fn a_card_that_vanishes_fails_every_call(chip: Chip) {
+    let mut rig = Rig::new(chip);
+    rig.assert_works();
+    let before = rig.counters();
+    rig.model().inject_fault(Fault::Vanish);
+    assert_eq!(rig.counters().rx_bytes, before.rx_bytes);
+    let results = [
+        rig.control.link().map(drop),
+        rig.control.check(),
+        rig.control.set_promiscuous(false),
+        rig.rx[0].recv(&mut rig.batch).map(drop),
+        rig.rx[0].arm().map(drop),
+        rig.tx[0].send(&mut rig.batch).map(drop),
+        rig.control.reset(),
+    ];
+    results.into_iter().for_each(|result| assert_fails(result, ErrorKind::DeviceGone, "vanished"));
+    assert_eq!(rig.counters(), before);
+    assert!(rig.control.registers().iter().all(|&(_, value)| value == u32::MAX));
+
+    rig.model().clear_faults();
+    rig.reset();
+    rig.assert_works();
+    assert_eq!(rig.counters().rx_bytes, 2 * before.rx_bytes);
+}
+
+fn a_card_that_vanishes_at_any_point_of_a_start_is_reported(chip: Chip) {
+    let card = Card::new(model(chip));
+    let (nic, reads_left) = (card.nic.clone(), Arc::new(AtomicI64::new(-1)));
+    let countdown = reads_left.clone();
+    let card = card.tamper(move |_, value| {
+        if countdown.fetch_sub(1, Ordering::Relaxed) == 0 {
+            nic.model().inject_fault(Fault::Vanish);
+        }
+        value
+    });
+    let mut rig = card.open(&PortConfig::default());
+    reads_left.store(-1, Ordering::Relaxed);
+    rig.reset();
+    let reads = -1 - reads_left.load(Ordering::Relaxed);
+    for read in (0..100).map(|percent| reads * percent / 100) {
+        reads_left.store(read, Ordering::Relaxed);
+        let result = rig.control.reset().and(rig.control.check());
+        assert_fails(result, ErrorKind::DeviceGone, "vanished");
+        rig.model().clear_faults();
+        rig.reset();
+    }
+    rig.assert_works();
+}

@@ -1,0 +1,185 @@
+//! What only the X710 has: firmware, and siblings on the same card.
+
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+
+use ixy_nf::emu::{Chip, Fault};
+use ixy_nf::{ErrorKind, MacAddress, PortConfig};
+
+use crate::frames::{flows, numbered};
+use crate::rig::{Card, Rig, assert_fails, config, model};
+
+const EINVAL: u16 = 14;
+
+fn card_with(fault: Fault) -> Card {
+    let card = Card::new(model(Chip::X710));
+    card.nic.model().inject_fault(fault);
+    card
+}
+
+fn assert_recovers(card: Card) {
+    card.nic.model().clear_faults();
+    card.open(&PortConfig::default()).assert_works();
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Opens a port that has to work, and returns the warnings.
+fn warnings(card: Card) -> String {
+    let log = Log::default();
+    let writer = log.clone();
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    let subscriber = subscriber.with_writer(move || writer.clone()).finish();
+    tracing::subscriber::with_default(subscriber, || {
+        let mut rig = card.open(&config(|config| config.rx_queues = 2));
+        rig.assert_works();
+        rig.receive(&flows(50));
+        assert!(rig.counters().rx_queue_packets[1] > 0);
+    });
+    String::from_utf8(log.0.lock().unwrap().clone()).unwrap()
+}
+
+#[test]
+fn firmware_that_never_answers_times_out() {
+    let card = card_with(Fault::FirmwareSilent);
+    card.assert_refuses(&PortConfig::default(), ErrorKind::TimedOut, "0x0001 (get version)");
+    assert_recovers(card);
+}
+
+#[test]
+fn firmware_that_falls_silent_fails_the_port_until_a_reset() {
+    let mut rig = Rig::new(Chip::X710);
+    rig.model().inject_fault(Fault::FirmwareSilent);
+    assert_fails(rig.control.check(), ErrorKind::TimedOut, "(API 1.15) to answer command 0x0607");
+    assert_fails(rig.tx[0].send(&mut rig.batch), ErrorKind::TimedOut, "0x0607");
+    assert_fails(rig.control.reset(), ErrorKind::TimedOut, "0x0001");
+    rig.model().clear_faults();
+    rig.reset();
+    rig.assert_works();
+}
+
+#[test]
+fn a_refused_command_is_named_with_the_firmware_version() {
+    for opcode in [0x0a, 0x107, 0x110, 0x200, 0x206, 0x207, 0x211, 0x212, 0x250, 0x254, 0x607] {
+        let card = card_with(Fault::FirmwareError { opcode, code: EINVAL });
+        let words = format!("(API 1.15) refused command {opcode:#06x}");
+        card.assert_refuses(&PortConfig::default(), ErrorKind::DeviceFault, &words);
+        assert_recovers(card);
+    }
+}
+
+#[test]
+fn firmware_that_stays_busy_is_given_up_on() {
+    let card = card_with(Fault::FirmwareError { opcode: 0x211, code: 12 });
+    card.assert_refuses(&PortConfig::default(), ErrorKind::DeviceFault, "EBUSY");
+    assert_recovers(card);
+}
+
+/// One test, because `tracing` caches across threads whether a message has a reader.
+#[test]
+fn what_the_port_can_do_without_is_a_warning() {
+    assert_eq!(warnings(Card::new(model(Chip::X710))), "");
+    let cases = [
+        (Fault::FirmwareApi { major: 1, minor: 2 }, "(API 1.2) is older"),
+        (Fault::FirmwareApi { major: 1, minor: 5 }, "too old to stop its LLDP agent"),
+        (Fault::FirmwareApi { major: 1, minor: 16 }, "(API 1.16) is newer"),
+        (Fault::FirmwareError { opcode: 0x002, code: EINVAL }, "0x0002"),
+        (Fault::FirmwareError { opcode: 0x613, code: EINVAL }, "0x0613"),
+        (Fault::FirmwareError { opcode: 0xa05, code: EINVAL }, "LLDP agent goes on"),
+    ];
+    for (fault, words) in cases {
+        let warnings = warnings(card_with(fault));
+        assert!(warnings.contains(words), "{fault:?}: {warnings}");
+    }
+}
+
+#[test]
+fn another_major_api_is_refused() {
+    for major in [0, 2] {
+        let card = card_with(Fault::FirmwareApi { major, minor: 9 });
+        let words = format!("(API {major}.9) is not supported");
+        card.assert_refuses(&PortConfig::default(), ErrorKind::Unsupported, &words);
+        assert_recovers(card);
+    }
+}
+
+#[test]
+fn old_firmware_has_its_own_loopback_mode() {
+    let card = card_with(Fault::FirmwareApi { major: 1, minor: 5 });
+    let mut rig = card.open(&config(|config| config.loopback = true));
+    assert!(rig.transmit(0, &flows(10)).is_empty());
+    assert_eq!(rig.receive(&[]), flows(10));
+}
+
+#[test]
+fn a_card_without_filters_left_says_so() {
+    let mut rig = Rig::new(Chip::X710);
+    rig.model().inject_fault(Fault::FirmwareError { opcode: 0x250, code: 16 });
+    let result = rig.control.add_address(MacAddress([2; 6]));
+    assert_fails(result, ErrorKind::Exhausted, "no filter left for 02:02:02:02:02:02");
+    rig.assert_works();
+}
+
+#[test]
+fn lldp_frames_reach_the_application() {
+    let mut frame = numbered(1, 60).remove(0);
+    frame[..6].copy_from_slice(&[0x01, 0x80, 0xc2, 0, 0, 0x0e]);
+    frame[12..14].copy_from_slice(&[0x88, 0xcc]);
+    let frames = [frame];
+    assert_eq!(Rig::new(Chip::X710).receive(&frames), frames);
+}
+
+#[test]
+fn a_malicious_driver_event_names_its_queue() {
+    let card = Card::new(model(Chip::X710).function(2));
+    let mut rig = card.open(&config(|config| config.tx_queues = 2));
+    rig.model().inject_fault(Fault::MaliciousTransmit);
+    assert!(rig.transmit(1, &numbered(3, 60)).is_empty());
+    assert_fails(rig.control.check(), ErrorKind::DeviceFault, "on transmit queue 1");
+    rig.reset();
+    assert_eq!(rig.counters().tx_dropped.total(), 3);
+    rig.assert_works();
+}
+
+#[test]
+fn a_siblings_malicious_driver_event_is_left_to_it() {
+    let mut rig = card_with(Fault::SiblingMaliciousEvent).open(&PortConfig::default());
+    rig.assert_works();
+    let registers = rig.control.registers();
+    assert!(registers.iter().any(|(name, value)| name == "GL_MDET_TX" && value >> 31 == 1));
+}
+
+#[test]
+fn faults_that_vector_zero_reports_fail_the_port() {
+    const PFINT_ICR0: u32 = 0x3_8780;
+    for (bit, words) in
+        [(16, "uncorrectable"), (20, "reset from outside"), (21, "PCI"), (26, "context")]
+    {
+        let card = Card::new(model(Chip::X710));
+        let card = card.tamper(move |offset, value| value | u64::from(offset == PFINT_ICR0) << bit);
+        assert_fails(
+            card.open(&PortConfig::default()).control.check(),
+            ErrorKind::DeviceFault,
+            words,
+        );
+    }
+}
+
+#[test]
+fn firmware_in_recovery_mode_is_reported() {
+    const GL_FWSTS: u32 = 0x8_3048;
+    let card = Card::new(model(Chip::X710));
+    let card = card.tamper(|offset, value| if offset == GL_FWSTS { 0x30 << 16 } else { value });
+    card.assert_refuses(&PortConfig::default(), ErrorKind::DeviceFault, "recovery mode");
+}

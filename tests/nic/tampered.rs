@@ -1,0 +1,82 @@
+//! A device that shows the driver register values that the model would take too long to reach.
+#![allow(unsafe_code)]
+
+use std::os::fd::OwnedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use ixy_nf::{Device, Result};
+
+use crate::rig::Card;
+
+struct Tampered<F>(Arc<dyn Device>, F);
+
+impl Card {
+    /// Passes each register that is read, with its offset, through `change`.
+    pub fn tamper(mut self, change: impl Fn(u32, u64) -> u64 + Send + Sync + 'static) -> Self {
+        self.device = Arc::new(Tampered(self.device.clone(), change));
+        self
+    }
+}
+
+// SAFETY: DMA is the inner device's, and no test changes a register that tells whether it goes on.
+unsafe impl<F: Fn(u32, u64) -> u64 + Send + Sync + 'static> Device for Tampered<F> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn read32(&self, offset: u32) -> u32 {
+        self.1(offset, self.0.read32(offset).into()) as u32
+    }
+
+    fn write32(&self, offset: u32, value: u32) {
+        self.0.write32(offset, value);
+    }
+
+    fn read64(&self, offset: u32) -> u64 {
+        self.1(offset, self.0.read64(offset))
+    }
+
+    fn write64(&self, offset: u32, value: u64) {
+        self.0.write64(offset, value);
+    }
+
+    fn doorbell(&self, offset: u32) -> Result<&AtomicU32> {
+        self.0.doorbell(offset)
+    }
+
+    fn read_config(&self, offset: u16, bytes: &mut [u8]) -> Result<()> {
+        self.0.read_config(offset, bytes)
+    }
+
+    fn write_config(&self, offset: u16, bytes: &[u8]) -> Result<()> {
+        self.0.write_config(offset, bytes)
+    }
+
+    unsafe fn map_dma(&self, memory: NonNull<[u8]>) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.map_dma(memory) }
+    }
+
+    fn unmap_dma(&self, address: u64, len: usize) {
+        self.0.unmap_dma(address, len);
+    }
+
+    fn interrupts(&self, count: u16) -> Result<Vec<OwnedFd>> {
+        self.0.interrupts(count)
+    }
+
+    fn reset(&self) -> Result<()> {
+        self.0.reset()
+    }
+
+    fn delay(&self, time: Duration) {
+        self.0.delay(time);
+    }
+
+    fn manual_clock(&self) -> Option<Duration> {
+        self.0.manual_clock()
+    }
+}
