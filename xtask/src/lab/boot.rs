@@ -49,7 +49,9 @@ pub fn run(lab: &Lab, guest: &Guest) -> Result<()> {
             wait(&mut qemu, Instant::now() + GRACE).context("the guest did not power off")?;
         }
         Err(error) => {
-            ["script.log", "console.log", "qemu.log"].into_iter().for_each(|log| boot.show(log));
+            ["script.log", "kernel.log", "console.log", "qemu.log"]
+                .into_iter()
+                .for_each(|log| boot.show(log));
             (0..servers.len()).for_each(|number| boot.show(&server_log(number)));
             return Err(error);
         }
@@ -73,10 +75,13 @@ struct Boot<'a> {
 impl Boot<'_> {
     fn start_server(&self, port: &Port) -> Result<Child> {
         let log = server_log(port.number);
-        let plug_in = r#"ip tuntap add "$0" mode tap && ip link set "$0" up && exec "$@""#;
-        let mut command = self.command(&log)?;
+        let (tap, number) = (port.tap(), port.number);
+        let plug_in = format!(
+            r#"ip tuntap add {tap} mode tap; ip link set {tap} up
+               echo $$ >/run/lab/nic{number}.pid; exec "$0" "$@""#
+        );
         let mut server =
-            command.args(["sh", "-c", plug_in, &port.tap()]).args(port.server()).spawn()?;
+            self.command(&log)?.args(["sh", "-ec", &plug_in]).args(port.server()).spawn()?;
         let deadline = Instant::now() + GRACE;
         while !self.namespace.has(&port.socket()) {
             if server.try_wait()?.is_some() || Instant::now() > deadline {

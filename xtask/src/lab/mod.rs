@@ -29,6 +29,7 @@ const HOST_TOOLS: &[(&str, &str)] = &[
     ("dpkg-deb", "dpkg"),
     ("ethtool", "ethtool"),
     ("ip", "iproute2"),
+    ("jq", "jq"),
     ("nsenter", "util-linux"),
     ("tar", "tar"),
     ("unshare", "util-linux"),

@@ -18,11 +18,35 @@ pub struct Scenario {
 }
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario { name: "smoke/6.1", programs: &[], run: |lab| vfio::smoke(lab, super::Kernel::V6_1) },
     Scenario {
-        name: "smoke/6.12",
-        programs: &[],
-        run: |lab| vfio::smoke(lab, super::Kernel::V6_12),
+        name: "82599/vfio-39",
+        programs: vfio::PROGRAMS,
+        run: |lab| vfio::run(lab, "82599", vfio::Part::Narrow),
+    },
+    Scenario {
+        name: "82599/vfio-48",
+        programs: vfio::PROGRAMS,
+        run: |lab| vfio::run(lab, "82599", vfio::Part::Wide),
+    },
+    Scenario {
+        name: "82599/no-iommu",
+        programs: vfio::PROGRAMS,
+        run: |lab| vfio::run(lab, "82599", vfio::Part::NoIommu),
+    },
+    Scenario {
+        name: "x710/vfio-39",
+        programs: vfio::PROGRAMS,
+        run: |lab| vfio::run(lab, "x710", vfio::Part::Narrow),
+    },
+    Scenario {
+        name: "x710/vfio-48",
+        programs: vfio::PROGRAMS,
+        run: |lab| vfio::run(lab, "x710", vfio::Part::Wide),
+    },
+    Scenario {
+        name: "x710/no-iommu",
+        programs: vfio::PROGRAMS,
+        run: |lab| vfio::run(lab, "x710", vfio::Part::NoIommu),
     },
     Scenario {
         name: "82599/stock",

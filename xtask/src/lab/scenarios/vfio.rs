@@ -1,12 +1,43 @@
-//! Our drivers over real VFIO.
+//! Our drivers over real VFIO, with `ixyctl` and the forwarder as a user runs them.
 
 use anyhow::Result;
 
 use crate::lab::Lab;
-use crate::lab::guest::Guest;
+use crate::lab::guest::{Card, Guest};
 use crate::lab::kernel::Kernel;
 
-pub fn smoke(lab: &Lab, kernel: Kernel) -> Result<()> {
-    lab.kernel_headers(kernel)?;
-    lab.boot(&Guest { kernel, ..Guest::new("smoke.sh") })
+pub const PROGRAMS: &[&str] = &["--bin=atfn-emu", "--bin=ixyctl", "--example=forwarder"];
+
+#[derive(Clone, Copy)]
+pub enum Part {
+    /// A 39-bit IOMMU: forwarding, and each mistake in setting a machine up.
+    Narrow,
+    /// A 48-bit IOMMU: forwarding, and coming back from what goes wrong in service.
+    Wide,
+    NoIommu,
+}
+
+pub fn run(lab: &Lab, chip: &'static str, part: Part) -> Result<()> {
+    let (name, iommu_bits, kernel) = match part {
+        Part::Narrow => ("narrow", Some(39), Kernel::V6_1),
+        Part::Wide => ("wide", Some(48), Kernel::V6_12),
+        Part::NoIommu => ("no_iommu", None, Kernel::V6_1),
+    };
+    let linux_driver = if chip == "x710" { "i40e" } else { "ixgbe" };
+    let mut guest = Guest {
+        variables: vec![("PART", name.into()), ("LINUX_DRIVER", linux_driver.into())],
+        kernel,
+        iommu_bits,
+        cards: vec![Card::new(chip, 2), Card::new(chip, 1)],
+        ..Guest::new("vfio.sh")
+    };
+    match part {
+        Part::Narrow => {
+            guest.qemu_arguments = vec!["-device", "e1000e,addr=8,romfile="];
+            guest.expected_warnings = vec!["RLIMIT_MEMLOCK"];
+        }
+        Part::Wide => {}
+        Part::NoIommu => guest.cards = vec![Card::new(chip, 1)],
+    }
+    lab.boot(&guest)
 }

@@ -1,0 +1,279 @@
+# shellcheck shell=bash
+# $NIC0 and $NIC1 are the ports of one card, in one IOMMU group; $NIC2 is a card of its own.
+# The wire of port n leads to a host, the namespace `wiren`, whose address is 10.0.0.1n.
+
+readonly UNSUPPORTED=0000:00:08.0
+readonly AS_USER=(setpriv --reuid=nobody --regid=nogroup --clear-groups)
+
+# On the host
+
+connect_hosts() {
+    for port in 0 1 2; do
+        ip netns add "wire$port"
+        ip link set "tap$port" netns "wire$port"
+        ip -n "wire$port" address add "10.0.0.1$port/24" dev "tap$port"
+        ip netns exec "wire$port" sh -c 'echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6'
+        ip -n "wire$port" link set "tap$port" up
+        ip netns exec "wire$port" nc -ll -p 7 -e cat &
+    done
+    head -c 1M /dev/urandom >/run/data
+}
+
+# ping_from_0 ADDRESS: after one answer, which may have to wait for the link, all must come.
+ping_from_0() {
+    ip -n wire0 neighbour flush all
+    eventually 30 ip netns exec wire0 busybox ping -q -c 1 -W 1 "$1"
+    ip netns exec wire0 busybox ping -q -A -c 10 -s 1472 -w 30 "$1" | grep ' 10 packets received'
+}
+
+# tcp_from_0 ADDRESS: has a megabyte echoed, and compares it.
+tcp_from_0() {
+    # shellcheck disable=SC2016
+    ip netns exec wire0 timeout 90 bash -c \
+        'exec 3<>"/dev/tcp/$0/7"; cat /run/data >&3 & head -c 1M <&3 | cmp - /run/data' "$1"
+}
+
+traffic_from_0() {
+    ping_from_0 "$1"
+    tcp_from_0 "$1"
+}
+
+# start_load ADDRESS: a TCP stream in both directions, already flowing on return.
+start_load() {
+    rm -f /run/echoed
+    # shellcheck disable=SC2016
+    ip netns exec wire0 timeout 90 bash -c \
+        'exec 3<>"/dev/tcp/$0/7"; head -c 1G /dev/zero >&3 & head -c 200K <&3 >/dev/null
+         touch /run/echoed; cat <&3 >/dev/null' "$1" &
+    echo $! >/run/load.pid
+    eventually 60 test -e /run/echoed
+}
+
+stop_load() {
+    kill "$(</run/load.pid)"
+}
+
+toggle_cable() {
+    kill -USR1 "$(<"/run/lab/nic$1.pid")"
+}
+
+# In the guest
+
+group_of() {
+    basename "$(readlink "/sys/bus/pci/devices/$1/iommu_group")"
+}
+
+driver_of() {
+    basename "$(readlink "/sys/bus/pci/devices/$1/driver")"
+}
+
+# start_forwarder ARGUMENT...: as an ordinary user, until stop_forwarder or the end of the check.
+start_forwarder() {
+    : >/tmp/forwarder.log
+    "${AS_USER[@]}" forwarder "$@" --workers 2 --json >/tmp/report.json 2>>/tmp/forwarder.log &
+    forwarder=$!
+    trap 'kill -9 "$forwarder" 2>/dev/null && wait "$forwarder" || cat /tmp/forwarder.log' EXIT
+    eventually 60 forwarder_said '^running\|^error'
+    forwarder_said '^running 2 workers'
+}
+
+forwarder_said() {
+    grep -q "$1" /tmp/forwarder.log
+}
+
+stop_forwarder() {
+    kill -TERM "$forwarder"
+    wait "$forwarder"
+    cat /tmp/report.json
+    jq -e '.rx_packets + .created == .tx_packets + .consumed + ([.dropped[]] | add)
+        and all(.ports[]; .tx_packets > 0)' /tmp/report.json
+}
+
+# Vector 1 belongs to the first receive queue.
+queue_interrupts() {
+    awk -v name="vfio-msix[1]($1)" '$NF == name { print $2 + $3 }' /proc/interrupts
+}
+
+# The kernel counts a page as locked once for each mapping of it.
+pool_is_mapped_once() {
+    awk '/^VmLck/ { locked = $2 } /^RssAnon/ { resident = $2 }
+        END { print locked, "KiB locked of", resident; exit !(0 < locked && locked <= resident) }' \
+        "/proc/$forwarder/status"
+}
+
+# forwards POLL PORT: between port 0 and another.
+forwards() {
+    local other=NIC$2
+    start_forwarder "$NIC0" "${!other}" --poll "$1"
+    host traffic_from_0 "10.0.0.1$2"
+    pool_is_mapped_once
+    if [[ $1 == interrupt ]]; then
+        (($(queue_interrupts "$NIC0") >= 10 && $(queue_interrupts "${!other}") >= 10))
+    fi
+    stop_forwarder
+}
+
+# refused PATTERN COMMAND...: the command fails with one line, which matches.
+refused() {
+    local pattern=$1 status=0
+    shift
+    "$@" >/dev/null 2>/tmp/refusal || status=$?
+    cat /tmp/refusal
+    equal "$status" 1
+    equal "$(wc -l </tmp/refusal)" 1
+    [[ $(</tmp/refusal) =~ $pattern ]] || fail "that does not match: $pattern"
+}
+
+# forwarder_refuses PATTERN PORT...
+forwarder_refuses() {
+    refused "$1" "${AS_USER[@]}" forwarder "${@:2}" --duration 1
+}
+
+# machine_has BITS
+machine_has() {
+    equal $(((0x$(</sys/class/iommu/dmar0/intel-iommu/cap) >> 16 & 63) + 1)) "$1"
+    equal "$(group_of "$NIC0")" "$(group_of "$NIC1")"
+    [[ $(group_of "$NIC0") != "$(group_of "$NIC2")" ]]
+}
+
+check_forwarding() {
+    check "the IOMMU has $1 bits, and the three ports are in two groups" machine_has "$1"
+    check "ping and TCP by polling, in one group" forwards busy 1
+    check "ping and TCP by polling, across two groups" forwards busy 2
+    check "ping and TCP by interrupt, in one group" forwards interrupt 1
+    check "ping and TCP by interrupt, across two groups" forwards interrupt 2
+}
+
+devices_are_listed() {
+    ixyctl devices
+    ixyctl devices --json | jq -e --arg driver "$LINUX_DRIVER" --arg other "$UNSUPPORTED" \
+        '.devices | map(select(.supported | not).address) == [$other]
+        and map(select(.supported).driver) == [$driver, $driver, $driver]'
+}
+
+active_interface_is_kept() {
+    local interface
+    interface=$(interface_of "$NIC0")
+    ip address add 10.0.0.1/24 dev "$interface"
+    refused "$interface has the address 10.0.0.1; .*--force" ixyctl bind "$NIC0"
+    equal "$(driver_of "$NIC0")" "$LINUX_DRIVER"
+    ixyctl bind "$NIC0" --force
+    equal "$(driver_of "$NIC0")" vfio-pci
+}
+
+group_not_viable() {
+    ixyctl bind "$NIC0" --user nobody
+    local cause="shares IOMMU group [0-9]+ with $NIC1, which is bound to $LINUX_DRIVER"
+    forwarder_refuses "$NIC0: $cause; run .ixyctl bind $NIC1" "$NIC0"
+}
+
+no_permission() {
+    refused "run ixyctl as root" "${AS_USER[@]}" ixyctl bind "$NIC2"
+    ixyctl bind "$NIC1" "$NIC2"
+    forwarder_refuses "no permission to open /dev/vfio/[0-9]+; .*ixyctl bind $NIC2 --user" "$NIC2"
+}
+
+doctor_follows_the_remedy() {
+    { "${AS_USER[@]}" ixyctl doctor "$NIC2" --json || true; } |
+        jq -e '.checks | map(select(.status == "failed").name) == ["permissions"]'
+    ixyctl bind "$NIC2" --user nobody
+    "${AS_USER[@]}" ixyctl doctor "$NIC0" "$NIC1" "$NIC2"
+}
+
+memlock_too_low() {
+    ulimit -l 1024
+    forwarder_refuses "[0-9]+ KiB of locked memory, and the limit is 1024 KiB; .*ulimit -l" "$NIC0"
+}
+
+in_use() {
+    start_forwarder "$NIC0" --poll interrupt
+    forwarder_refuses "$NIC1: in use: .*; stop that process" "$NIC1"
+    refused "$NIC0: in use: .*; stop that process" ixyctl unbind "$NIC0"
+    forwarder_refuses "$NIC2: already open in this process; name each port once" "$NIC2" "${NIC2#0000:}"
+}
+
+unsupported_card() {
+    refused "8086:10d3 is not a supported" ixyctl bind "$UNSUPPORTED"
+    ixyctl bind "$UNSUPPORTED" --force --user nobody
+    forwarder_refuses "8086:10d3 is not a supported .*; .*af_packet" "$UNSUPPORTED"
+}
+
+selftest_passes() {
+    "${AS_USER[@]}" ixyctl selftest "$@" --frames 1500 --json | tee /tmp/selftest.json
+    jq -e '.passed and .received == 1500' /tmp/selftest.json
+}
+
+survives_kill() {
+    start_forwarder "$NIC0" "$NIC2" --poll busy
+    host start_load 10.0.0.12
+    kill -9 "$forwarder"
+    wait "$forwarder" || equal $? 137
+    start_forwarder "$NIC0" "$NIC2" --poll interrupt
+    host stop_load
+    host traffic_from_0 10.0.0.12
+    stop_forwarder
+}
+
+follows_the_link() {
+    host toggle_cable 2
+    start_forwarder "$NIC0" "$NIC2" --poll interrupt
+    host toggle_cable 2
+    host ping_from_0 10.0.0.12
+    eventually 30 forwarder_said "$NIC2.*link.* up"
+    : >/tmp/forwarder.log
+    host toggle_cable 2
+    eventually 30 forwarder_said "$NIC2.*link.* down"
+    stop_forwarder
+}
+
+linux_works_again() {
+    ixyctl unbind "$NIC0"
+    equal "$(driver_of "$NIC0")" "$LINUX_DRIVER"
+    local interface
+    interface=$(interface_of "$NIC0")
+    ip address add 10.0.0.1/24 dev "$interface"
+    ip link set "$interface" up
+    nc -l -p 7 -e cat &
+    host traffic_from_0 10.0.0.1
+}
+
+no_iommu() {
+    local message="no IOMMU is active.*; turn on VT-d .*intel_iommu=on"
+    forwarder_refuses "$NIC0: $message" "$NIC0"
+    refused "$NIC0: $message" ixyctl bind "$NIC0"
+    { ixyctl doctor || true; } | grep -E "^FAILED +iommu +$message"
+}
+
+ulimit -l 65536
+case $PART in
+narrow)
+    host connect_hosts
+    modprobe "$LINUX_DRIVER"
+    check "ixyctl lists the cards" devices_are_listed
+    check "cause and remedy: device not bound" \
+        forwarder_refuses "$NIC0: bound to $LINUX_DRIVER, .*; run .ixyctl bind $NIC0" "$NIC0"
+    check "an interface with an address is bound only by force" active_interface_is_kept
+    check "cause and remedy: group not viable" group_not_viable
+    check "cause and remedy: no permission" no_permission
+    check "the doctor is content once its remedy is applied" doctor_follows_the_remedy
+    check "cause and remedy: memlock too low" memlock_too_low
+    check "cause and remedy: device in use" in_use
+    check "cause and remedy: unsupported card" unsupported_card
+    check_forwarding 39
+    check "selftest, on a card's second port" selftest_passes "$NIC1"
+    ;;
+wide)
+    host connect_hosts
+    modprobe "$LINUX_DRIVER"
+    ixyctl bind "$NIC0" "$NIC1" "$NIC2" --user nobody
+    check_forwarding 48
+    check "selftest, with jumbo frames" selftest_passes "$NIC0" --mtu 9000
+    check "the forwarder starts again after kill -9 under load" survives_kill
+    check "a link may be down at the start, and its changes are reported" follows_the_link
+    ixyctl unbind "$NIC1"
+    check "after ixyctl unbind, $LINUX_DRIVER works again" linux_works_again
+    ;;
+no_iommu)
+    check "cause and remedy: no IOMMU" no_iommu
+    ;;
+esac
