@@ -119,10 +119,13 @@ toeplitz() {
 
 # knock ADDRESS PORT...: a SYN from port 5000 to each, which the guest refuses.
 knock() {
-    local port
+    local port range=/proc/sys/net/ipv4/ip_local_port_range usual
+    usual=$(cat "$range")
+    echo 5000 5000 >"$range"
     for port in "${@:2}"; do
-        if busybox nc -w 20 -p 5000 "$1" "$port" </dev/null 2>/dev/null; then return 1; fi
+        if : 2>/dev/null <"/dev/tcp/$1/$port"; then return 1; fi
     done
+    echo "$usual" >"$range"
 }
 
 steers_by_rss() {
