@@ -78,7 +78,8 @@ impl Link {
                 let was_selected = self.sfp.is_selected();
                 core.regs.set(I2CCTL, self.sfp.drive(old, value));
                 if self.sfp.is_selected() && !was_selected {
-                    require_semaphore(core, SYNC_PHY_0 << (core.function & 1), "the SFP+ module");
+                    // Linux takes the first port's bit on both ports.
+                    require_semaphore(core, SYNC_EITHER_PHY, "the SFP+ module");
                 }
             }
             CORECTL => {
@@ -149,9 +150,9 @@ impl Link {
 }
 
 /// Firmware, and the other port's driver, may use the same resource at any time.
-fn require_semaphore(core: &mut Core, bit: u32, resource: &str) {
-    if !core.mapped && core.regs.get(SW_FW_SYNC) & bit == 0 {
-        let detail = format_args!("{resource} was used without bit {bit:#x} of SW_FW_SYNC");
+fn require_semaphore(core: &mut Core, bits: u32, resource: &str) {
+    if !core.mapped && core.regs.get(SW_FW_SYNC) & bits == 0 {
+        let detail = format_args!("{resource} was used without its bit in SW_FW_SYNC ({bits:#x})");
         core.violate(Rule::Sequence, detail);
     }
 }

@@ -33,7 +33,7 @@ pub const SWSM_SWESMBI: u32 = 2;
 pub const FWSM: u32 = 0x10148;
 pub const FWSM_VALID: u32 = 1 << 15;
 pub const SW_FW_SYNC: u32 = 0x10160;
-pub const SYNC_PHY_0: u32 = 1 << 1;
+pub const SYNC_EITHER_PHY: u32 = 3 << 1;
 pub const SYNC_MAC: u32 = 1 << 3;
 
 pub const EICR: u32 = 0x00800;
