@@ -43,6 +43,8 @@ pub enum Fault {
     MaliciousTransmit,
     /// The X710's card holds a malicious-driver event of another function.
     SiblingMaliciousEvent,
+    /// The driver of another function resets the X710's whole card, once.
+    CardReset,
 }
 
 /// The faults in force.
@@ -82,7 +84,8 @@ impl Faults {
 
     /// Ends the faults that a reset cures.
     pub fn on_reset(&mut self) {
-        self.lasting
-            .retain(|fault| !matches!(fault, Fault::StuckTransmit | Fault::MaliciousTransmit));
+        self.lasting.retain(|fault| {
+            !matches!(fault, Fault::StuckTransmit | Fault::MaliciousTransmit | Fault::CardReset)
+        });
     }
 }

@@ -26,7 +26,8 @@ impl Traffic {
 pub(super) struct Counters {
     port_received: Traffic,
     vsi_received: Traffic,
-    sent: Traffic,
+    port_sent: Traffic,
+    vsi_sent: Traffic,
     port_oversize: u64,
     queue_oversize: u64,
     discarded: u64,
@@ -60,7 +61,13 @@ impl Counters {
     #[inline]
     pub fn count_sent(&mut self, sent: Sent) {
         self.is_published = false;
-        self.sent.add(sent);
+        self.port_sent.add(sent);
+        self.vsi_sent.add(sent);
+    }
+
+    pub fn count_firmware_frame(&mut self, sent: Sent) {
+        self.is_published = false;
+        self.port_sent.add(sent);
     }
 
     pub fn count_link_down(&mut self) {
@@ -93,8 +100,8 @@ impl Counters {
         for (bases, index, traffic) in [
             ([0x30_0000, 0x30_05A0, 0x30_05C0, 0x30_05E0], port, self.port_received),
             ([0x35_8000, 0x36_C000, 0x36_CC00, 0x36_D800], vsi, self.vsi_received),
-            ([0x30_0680, 0x30_09C0, 0x30_09E0, 0x30_0A00], port, self.sent),
-            ([0x32_8000, 0x33_C000, 0x33_CC00, 0x33_D800], vsi, self.sent),
+            ([0x30_0680, 0x30_09C0, 0x30_09E0, 0x30_0A00], port, self.port_sent),
+            ([0x32_8000, 0x33_C000, 0x33_CC00, 0x33_D800], vsi, self.vsi_sent),
         ] {
             bases.into_iter().zip(traffic.0).for_each(|(base, count)| set(base, index, 48, count));
         }

@@ -3,13 +3,12 @@
 use super::admin::{Answer, Code, Command, Fields};
 use super::identity::{Api, QUEUES, Share, VECTORS};
 use super::link::{self, GET_LINK_STATUS, Link};
+use super::lldp::Agent;
 use super::registers::{GLLAN_RCTL_0, PFQF_HKEY};
 use super::steering::Steering;
 use super::switch::Switch;
 use super::{PXE_MODE, nvm};
-use crate::Rule;
 use crate::core::Core;
-use crate::frame::{Frame, TYPE_AT, be16};
 
 const GET_VERSION: u16 = 0x0001;
 const DRIVER_VERSION: u16 = 0x0002;
@@ -58,17 +57,14 @@ const LLDP_SET_LOCAL_MIB: u16 = 0x0A08;
 const DEBUG_READ_REGISTER: u16 = 0xFF03;
 const DEBUG_WRITE_REGISTER: u16 = 0xFF04;
 
-const LLDP_ADDRESS: [u8; 6] = [0x01, 0x80, 0xC2, 0, 0, 0x0E];
-const LLDP_TYPE: u16 = 0x88CC;
-
 /// Everything that is set up through the admin queue.
 pub(super) struct Firmware {
     pub link: Link,
     pub switch: Switch,
     pub steering: Steering,
+    pub lldp: Agent,
     /// The address that the driver has given the function, until its next reset.
     address: [u8; 6],
-    runs_lldp: bool,
 }
 
 impl Firmware {
@@ -78,7 +74,7 @@ impl Firmware {
             switch: Switch::new(Share(core.function), core.mac_address),
             steering: Steering::default(),
             address: core.mac_address,
-            runs_lldp: true,
+            lldp: Agent::new(core),
         }
     }
 
@@ -87,14 +83,6 @@ impl Firmware {
         self.switch = Switch::new(Share(core.function), core.mac_address);
         self.address = core.mac_address;
         self.link.forget_driver();
-    }
-
-    /// Whether the LLDP agent takes the frame, so that the host never sees it.
-    #[inline]
-    pub fn consumes(&self, frame: &Frame<'_>) -> bool {
-        self.runs_lldp
-            && be16(frame.bytes, TYPE_AT) == LLDP_TYPE
-            && frame.destination() == LLDP_ADDRESS
     }
 
     pub fn execute(&mut self, core: &mut Core, command: &mut Command) -> Answer {
@@ -153,11 +141,9 @@ impl Firmware {
             SET_PHY_EVENT_MASK => link.mask_events(command),
             SET_LOOPBACK => link::set_loopback(core, command),
 
-            // The agent has heard from no neighbour.
-            LLDP_GET_MIB => Err(if self.runs_lldp { Code::ENOENT } else { Code::EPERM }),
-            LLDP_STOP => self.stop_lldp(core, api, command),
-            LLDP_START if std::mem::replace(&mut self.runs_lldp, true) => Err(Code::EEXIST),
-            LLDP_START => Ok(()),
+            LLDP_GET_MIB => self.lldp.get_mib(),
+            LLDP_STOP => self.lldp.stop(core, command),
+            LLDP_START => self.lldp.start(core),
             _ => Err(Code::ESRCH),
         }
     }
@@ -179,19 +165,6 @@ impl Firmware {
             self.steering.key_changed();
         }
         Ok(())
-    }
-
-    fn stop_lldp(&mut self, core: &mut Core, api: Api, command: &Command) -> Answer {
-        const PERSIST: u8 = 1 << 1;
-        if api < Api::NVM_6 {
-            return Err(command.malformed(core, "stopping LLDP can hang firmware before NVM 6.01"));
-        }
-        // DPDK, whose registers are mapped, does so by design.
-        if command.parameters[0] & PERSIST != 0 && !core.mapped {
-            let detail = format_args!("the LLDP agent was stopped for good, in the card's NVM");
-            core.violate(Rule::Firmware, detail);
-        }
-        std::mem::take(&mut self.runs_lldp).then_some(()).ok_or(Code::EPERM)
     }
 }
 

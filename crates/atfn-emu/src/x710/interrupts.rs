@@ -24,6 +24,7 @@ const END_OF_LIST: u32 = 0x7FF;
 const INTEVENT: u32 = 1;
 const QUEUE_0: u32 = 1 << 1;
 pub(super) const MAL_DETECT: u32 = 1 << 19;
+pub(super) const GRST: u32 = 1 << 20;
 pub(super) const ADMINQ: u32 = 1 << 30;
 const SWINT: u32 = 1 << 31;
 

@@ -11,6 +11,7 @@ mod hmc;
 mod identity;
 mod interrupts;
 mod link;
+mod lldp;
 mod malicious;
 mod nvm;
 mod queues;
@@ -44,6 +45,10 @@ const PXE_MODE: u32 = 1;
 const SET_QDIS: u32 = 1 << 30;
 const CLEAR_QDIS: u32 = 1 << 31;
 const RESET_TIME: Duration = Duration::from_micros(500);
+const CARD_RESET_TIME: Duration = Duration::from_millis(5);
+// GLGEN_RSTAT.
+const DEVICE_IN_RESET: u32 = 2;
+const GLOBAL_RESET: u32 = 2 << 2;
 
 pub(crate) struct X710 {
     firmware: Firmware,
@@ -77,6 +82,34 @@ impl X710 {
         self.tx = Queues::new("Tx", QTX_ENA);
         self.interrupts = Interrupts::default();
         self.resets_until = Some(core.now + RESET_TIME);
+    }
+
+    /// Stages [`Fault::CardReset`]: an interrupt, and then everything is as at power-on.
+    fn reset_card(&mut self, core: &mut Core) {
+        interrupts::signal(core, interrupts::GRST);
+        self.interrupts.advance(core, |_, _| {});
+        let causes = core.regs.get(PFINT_ICR0);
+        core.regs.clear();
+        core.faults.on_reset();
+        core.loopback = false;
+        *self = Self { resets_until: Some(core.now + CARD_RESET_TIME), ..Self::new(core) };
+        core.regs.set(PFINT_ICR0, causes);
+        core.regs.set(GLGEN_RSTAT, GLOBAL_RESET | DEVICE_IN_RESET);
+    }
+
+    #[inline]
+    fn follow_resets(&mut self, core: &mut Core) {
+        if core.faults.has(Fault::CardReset) {
+            self.reset_card(core);
+        }
+        if self.resets_until.is_some_and(|until| until <= core.now) {
+            // An endless reset is looked at again and again, until its fault is cleared.
+            self.resets_until = core.faults.has(Fault::EndlessReset).then(|| core.now + RESET_TIME);
+            if self.resets_until.is_none() {
+                core.regs.set(PFGEN_CTRL, 0);
+                core.regs.switch(GLGEN_RSTAT, DEVICE_IN_RESET, false);
+            }
+        }
     }
 
     fn switch_rx_queue(&mut self, core: &mut Core, queue: u16, old: u32, value: u32) {
@@ -222,6 +255,10 @@ impl Model for X710 {
         if !permits_write(core, offset, value) {
             return core.regs.set(offset, old);
         }
+        // The driver cannot have known of a card reset, so its writes are merely lost.
+        if core.regs.get(GLGEN_RSTAT) & DEVICE_IN_RESET != 0 && offset != GLGEN_RSTAT {
+            return core.regs.set(offset, old);
+        }
         if self.resets_until.is_some() && offset != PFGEN_CTRL && !core.mapped {
             let detail = format_args!("register {offset:#x} was written during a reset");
             core.violate(Rule::Sequence, detail);
@@ -247,13 +284,13 @@ impl Model for X710 {
     }
 
     fn advance(&mut self, core: &mut Core) {
-        if self.resets_until.is_some_and(|until| until <= core.now) {
-            // An endless reset is looked at again and again, until its fault is cleared.
-            self.resets_until = core.faults.has(Fault::EndlessReset).then(|| core.now + RESET_TIME);
-            core.regs.switch(PFGEN_CTRL, PFSWR, self.resets_until.is_some());
-        }
+        self.follow_resets(core);
         self.admin.advance(core, |core, command| self.firmware.execute(core, command));
         self.firmware.link.advance(core);
+        let link_up = self.firmware.link.carries(core);
+        if let Some(sent) = self.firmware.lldp.advance(core, link_up) {
+            self.counters.count_firmware_frame(sent);
+        }
         self.counters.publish(core, self.firmware.switch.main.statistics_index());
         malicious::follow_faults(core);
 
@@ -296,7 +333,7 @@ impl Model for X710 {
         if frame.bytes.len() + CRC_LEN > firmware.link.max_frame {
             return Err(DropCause::Oversize);
         }
-        if firmware.consumes(frame) || !firmware.switch.main.filters.accept(frame) {
+        if firmware.lldp.consumes(frame) || !firmware.switch.main.filters.accept(frame) {
             return Err(DropCause::Filtered);
         }
         let (hash, entry) = firmware.steering.look_up(core, frame).unzip();

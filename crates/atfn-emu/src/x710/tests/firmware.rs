@@ -131,6 +131,17 @@ fn the_lldp_agent_keeps_its_frames_until_it_is_stopped() {
 }
 
 #[test]
+fn the_lldp_agent_announces_the_port_until_it_is_stopped() {
+    let mut host = Host::new();
+    host.wait(30_000_000);
+    let sent = host.nic.take_transmitted();
+    assert_eq!((sent.len(), &sent[0][6..14]), (1, &[2, 0, 0, 0, 0, 7, 0x88, 0xCC][..]));
+    host.command(0x0A05, &[]);
+    host.wait(100_000_000);
+    assert!(host.nic.take_transmitted().is_empty());
+}
+
+#[test]
 fn the_shadow_ram_adds_up() {
     let host = Host::new();
     let sum = (0..2048).fold(0_u16, |sum, address| {

@@ -46,3 +46,24 @@ fn a_siblings_event_is_not_ours_to_clear() {
     host.write(0xE_6480, !0);
     assert_eq!(host.rules(), [Rule::Sibling]);
 }
+
+#[test]
+fn a_siblings_reset_interrupts_and_wipes_the_function() {
+    let mut host = Host::new();
+    let _vectors = host.nic.interrupts(1).unwrap();
+    host.start_rx(0, &[]);
+    host.write(0x3_8800, 1 << 20);
+    host.write(0x3_8480, 1 | 3 << 3);
+    host.nic.inject_fault(Fault::CardReset);
+    host.wait(1000);
+    assert_eq!((host.nic.stats().interrupts, host.nic.read32(0x3_8780)), (1, 1 << 20 | 1));
+    host.write(0x8_0200, 1 << 31 | 8);
+    assert_ne!(host.nic.read32(0xB_8188) & 3, 0);
+
+    host.wait(10_000);
+    assert_eq!([0xB_8188, 0x12_0000, 0x8_0200].map(|offset| host.nic.read32(offset) & 3), [0; 3]);
+    assert_eq!(host.nic.read32(0x8_0200), 0);
+    host.start();
+    assert_eq!(host.command(0x0110, &[2]).0, 0, "the card is back in PXE mode");
+    host.assert_clean();
+}
