@@ -84,10 +84,18 @@ impl RunnerBuilder {
         names.into_iter().fold(self, Self::port)
     }
 
-    /// Adds a software NIC of the caller's making as the next port.
+    /// Adds a software NIC of the caller's making as the next port, and runs it in the background.
     #[cfg(feature = "emu")]
     pub fn soft_nic(mut self, nic: crate::emu::SoftNic) -> Self {
         self.ports.push(PortChoice::Soft(nic));
+        self
+    }
+
+    /// Adds a software NIC that the caller will step, as a benchmark does to keep the model's work
+    /// out of its measurements.
+    #[cfg(feature = "emu")]
+    pub fn manual_nic(mut self, nic: crate::emu::SoftNic) -> Self {
+        self.ports.push(PortChoice::ByHand(nic));
         self
     }
 

@@ -1,6 +1,7 @@
 //! A worker's way out: its transmit queues, or its share in the ordered ones.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::books::{Books, Tally, cause};
 use super::shared::Shared;
@@ -199,8 +200,11 @@ impl Output {
         on_their_way
     }
 
-    /// Waits for the last frames to leave.
+    /// Waits for the last frames to leave, which a stalled worker may delay by the timeout.
     pub fn flush(&mut self, batch: &mut Batch) {
+        while self.expire() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         self.for_each_queue(|ledger, port, queue| {
             ledger.note(queue.flush(batch, || ledger.shared.give_turn(port)));
         });

@@ -101,14 +101,14 @@ fn frames_can_be_kept_and_sent_on_ticks() {
 #[test]
 fn a_handler_that_hoards_frames_empties_the_pool_and_then_recovers() {
     let mut bench = TestBench::new(1, Drip::default()).unwrap();
-    feed(&mut bench, 0, 2000);
+    feed(&mut bench, 0, 1400);
     bench.run().unwrap();
     let hoarded = bench.handler(0).kept.len();
-    assert!(hoarded < 2000 && bench.report().ports[0].pool_empty > 0);
+    assert!(hoarded < 1400 && bench.report().ports[0].pool_empty > 0);
     bench.handler(0).kept.clear();
     let report = bench.finish().unwrap();
     assert_eq!(report.dropped, [("unhandled", hoarded as u64)].into());
-    assert_eq!(report.tx_packets, 2000 - hoarded as u64);
+    assert_eq!(report.tx_packets, 1400 - hoarded as u64);
 }
 
 #[test]

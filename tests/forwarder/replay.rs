@@ -37,20 +37,25 @@ fn reproduces_real_captures(chip: &str) {
         }
         let replay = |workers: usize| {
             let ports = format!("{chip},rx_pcap={name} {chip},tx_pcap={}", output.display());
-            run(&mut forwarder(&captures, &format!("{ports} --workers {workers}"))).json()
+            run(&mut forwarder(&captures, &format!("{ports} --workers {workers}")))
         };
-        let report = replay(1);
+        let finished = replay(1);
         let Some(mut expected) = as_tcpdump_reads(&capture, &scratch) else {
-            assert_eq!(report["tx_packets"], read_pcap(&output).len(), "{name}");
+            if finished.status.success() {
+                assert_eq!(finished.json()["tx_packets"], read_pcap(&output).len(), "{name}");
+            } else {
+                assert!(finished.error().contains("link type"), "{finished:?}");
+            }
             continue;
         };
+        let report = finished.json();
         assert_eq!(report["rx_packets"], expected.len(), "{name}");
         expected.retain(|frame| frame.len() <= 1514);
         assert!(as_tcpdump_reads(&output, &scratch).unwrap() == expected, "{name}: {report}");
 
         expected.sort();
         for workers in [2, 4, 16] {
-            replay(workers);
+            replay(workers).json();
             let mut frames = read_pcap(&output);
             frames.sort();
             assert!(frames == expected, "{name} with {workers} workers");

@@ -19,7 +19,7 @@ pub use pcap::{padded, read_pcap, write_pcap};
 pub use process::{Finished, Process, run, spawn};
 
 /// How long a test waits for anything, on a machine that may be heavily loaded.
-pub const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Says that the calling test is skipped, which in CI is a failure. The caller then returns.
 pub fn skip(reason: &str) {

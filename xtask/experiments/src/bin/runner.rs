@@ -1,0 +1,232 @@
+//! What the runner costs: its loop against a bare one, ordered against unordered output, and the
+//! time to start.
+//!
+//! Workers drain a pre-filled ring. The software NIC works between the timed stretches.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use ixy_experiments::{BusyWork, Table, cores, interleaved_medians, median, pin_to_core};
+use ixy_nf::emu::SoftNic;
+use ixy_nf::{Batch, Pool, PortConfig, Runner, RunnerBuilder, handler_fn};
+
+const CHIPS: [&str; 2] = ["emu:82599", "emu:x710"];
+
+#[derive(Parser)]
+struct Options {
+    /// Run only this part.
+    part: Option<Part>,
+    /// How often each variant is measured.
+    #[arg(long, default_value_t = 21)]
+    rounds: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Loop,
+    Ordered,
+    Start,
+}
+
+fn main() -> Result<()> {
+    let Options { part, rounds } = Options::parse();
+    let wanted = |this| part.is_none_or(|part| part == this);
+    if wanted(Part::Loop) {
+        println!("The forwarding loop at burst 32, in ns a packet\n\n{}", loop_cost(rounds)?);
+    }
+    if wanted(Part::Ordered) {
+        println!("Two workers on one queue, in Mpps\n\n{}", ordered_cost(rounds)?);
+    }
+    if wanted(Part::Start) {
+        println!("From nothing to the first frame across two ports\n\n{}", start_time(rounds)?);
+    }
+    Ok(())
+}
+
+/// Keeps a ring filled, and times how long each filling takes to drain.
+struct Feeder {
+    nic: SoftNic,
+    /// Frames in each filling: a power of two, and half the ring.
+    fill: u64,
+    fillings: usize,
+    refilling: AtomicBool,
+    /// When the current filling began, and the nanoseconds a packet of the earlier ones.
+    times: Mutex<(Instant, Vec<f64>)>,
+}
+
+impl Feeder {
+    fn new(chip: &str, ring_size: usize, fillings: usize) -> Result<Arc<Self>> {
+        let nic = SoftNic::from_name(format!("{chip},gen=60"))?;
+        let (fill, times) = (ring_size as u64 / 2, Mutex::new((Instant::now(), Vec::new())));
+        Ok(Arc::new(Self { nic, fill, fillings, refilling: AtomicBool::new(false), times }))
+    }
+
+    fn config(&self) -> PortConfig {
+        let mut config = PortConfig::default();
+        (config.rx_ring_size, config.tx_ring_size) =
+            (2 * self.fill as usize, 2 * self.fill as usize);
+        config
+    }
+
+    fn settings(&self) -> RunnerBuilder {
+        Runner::builder().manual_nic(self.nic.clone()).port_config(self.config())
+    }
+
+    fn start(&self) {
+        // The link takes a moment to come up.
+        self.nic.device().delay(std::time::Duration::from_secs(1));
+        self.nic.model().pause_source(false);
+        self.refill();
+    }
+
+    fn refill(&self) {
+        self.nic.model().transmit_now();
+        assert_eq!(self.nic.model().receive_now(self.fill as usize) as u64, self.fill);
+    }
+
+    /// Call it after each batch. Returns false after the last.
+    #[inline]
+    fn after(&self, batch: &Batch) -> bool {
+        batch.claim().is_none_or(|claim| claim.end() & (self.fill - 1) != 0) || self.next_filling()
+    }
+
+    #[inline(never)]
+    fn next_filling(&self) -> bool {
+        let (began, times) = &mut *self.times.lock().unwrap();
+        times.push(began.elapsed().as_nanos() as f64 / self.fill as f64);
+        if times.len() >= self.fillings {
+            return false;
+        }
+        self.refilling.store(true, Ordering::SeqCst);
+        self.refill();
+        *began = Instant::now();
+        self.refilling.store(false, Ordering::Release);
+        true
+    }
+
+    /// Keeps a second worker from working while the clock is stopped.
+    fn wait_for_refill(&self) {
+        while self.refilling.load(Ordering::Acquire) {
+            std::hint::spin_loop();
+        }
+    }
+
+    fn nanoseconds_per_packet(&self) -> Result<f64> {
+        self.nic.model().transmit_now();
+        let sent = self.nic.model().stats().tx_packets;
+        ensure!(sent == self.fill * self.fillings as u64, "only {sent} frames were forwarded");
+        self.nic.check()?;
+        Ok(median(self.times.lock().unwrap().1.iter().copied()))
+    }
+}
+
+fn loop_cost(rounds: usize) -> Result<Table> {
+    type Loop = fn(&Arc<Feeder>, usize) -> Result<()>;
+    let core = cores(1)?[0];
+    let mut table = Table::new(["Chip", "Bare loop", "Runner", "Ratio"]);
+    for chip in CHIPS {
+        let medians = interleaved_medians(rounds, &[bare_loop as Loop, runner_loop], |forward| {
+            let feeder = Feeder::new(chip, 512, 1000)?;
+            forward(&feeder, core)?;
+            feeder.nanoseconds_per_packet()
+        })?;
+        table.row(comparison(chip, medians[0], medians[1]));
+    }
+    Ok(table)
+}
+
+fn bare_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
+    let pool = Pool::builder().buffers(feeder.config().buffers() + Batch::buffers(32)).build()?;
+    let mut port = feeder.nic.open(&pool, &feeder.config())?;
+    let (rx, mut tx) = (port.rx_queue(0)?, port.tx_queue(0)?);
+    feeder.start();
+    let forward = move || {
+        pin_to_core(core)?;
+        let mut batch = pool.batch(32);
+        loop {
+            rx.recv(&mut batch)?;
+            tx.send(&mut batch)?;
+            if !feeder.after(&batch) {
+                return Ok(port.control().stop()?);
+            }
+        }
+    };
+    thread::scope(|scope| scope.spawn(forward).join().expect("the loop does not panic"))
+}
+
+fn runner_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
+    let runner = feeder.settings().cores([core]).open()?;
+    feeder.start();
+    let running = runner.start(|_| {
+        let feeder = feeder.clone();
+        handler_fn(move |batch, cx| {
+            cx.send(cx.paired_port(), batch);
+            if !feeder.after(batch) {
+                cx.stop();
+            }
+            Ok(())
+        })
+    });
+    running?.join()?;
+    Ok(())
+}
+
+fn ordered_cost(rounds: usize) -> Result<Table> {
+    let cores = cores(2)?;
+    let mut table = Table::new(["Work a packet", "Unordered", "Ordered", "Ratio"]);
+    for nanoseconds in [0, 50, 200] {
+        let work = BusyWork::nanoseconds(nanoseconds);
+        let medians = interleaved_medians(rounds, &[false, true], |&ordered| {
+            let feeder = Feeder::new(CHIPS[0], 4096, 60)?;
+            let runner = feeder.settings().cores(cores[..2].to_vec()).ordered(ordered).open()?;
+            feeder.start();
+            let running = runner.start(|_| {
+                let feeder = feeder.clone();
+                handler_fn(move |batch, cx| {
+                    feeder.wait_for_refill();
+                    work.run(batch.len());
+                    cx.send(0, batch);
+                    if !feeder.after(batch) {
+                        cx.stop();
+                    }
+                    Ok(())
+                })
+            });
+            running?.join()?;
+            Ok(1e3 / feeder.nanoseconds_per_packet()?)
+        })?;
+        table.row(comparison(&format!("{nanoseconds} ns"), medians[0], medians[1]));
+    }
+    Ok(table)
+}
+
+fn start_time(rounds: usize) -> Result<Table> {
+    let medians = interleaved_medians(rounds, &CHIPS, |chip| {
+        let began = Instant::now();
+        let ports = [format!("{chip},gen=60,count=1"), chip.to_string()];
+        let running = Runner::builder().ports(ports).open()?.start(|_| {
+            handler_fn(|batch, cx| {
+                cx.send(1, batch);
+                Ok(())
+            })
+        })?;
+        while running.handle().report().tx_packets == 0 {
+            ensure!(began.elapsed().as_secs() < 10, "the frame has not left");
+            thread::yield_now();
+        }
+        Ok(began.elapsed().as_secs_f64() * 1e3)
+    })?;
+    let mut table = Table::new(["Chip", "Milliseconds"]);
+    for (chip, time) in CHIPS.iter().zip(medians) {
+        table.row([chip.to_string(), format!("{time:.1}")]);
+    }
+    Ok(table)
+}
+
+fn comparison(label: &str, base: f64, other: f64) -> [String; 4] {
+    [label.to_owned(), format!("{base:.2}"), format!("{other:.2}"), format!("{:.2}", other / base)]
+}
