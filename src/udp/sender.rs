@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -255,7 +256,14 @@ impl Sender {
                     ..Default::default()
                 }
                 .write(&mut headers)?;
-                fragment.iter().try_for_each(|fragment| fragment.write(&mut headers))?;
+                if let Some(fragment) = &fragment {
+                    // RFC 8200, 4.5. `etherparse` 0.19 puts the offset and the flag in other bits.
+                    let mut header = fragment.to_bytes();
+                    let place =
+                        fragment.fragment_offset.value() << 3 | u16::from(fragment.more_fragments);
+                    header[2..4].copy_from_slice(&place.to_be_bytes());
+                    headers.write_all(&header)?;
+                }
             }
             _ => unreachable!("another family has been refused"),
         }

@@ -7,13 +7,11 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
 use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 /// How long anything here waits. Generous, because the machine may be loaded.
 pub const DEADLINE: Duration = Duration::from_secs(30);
@@ -281,40 +279,5 @@ impl Chain {
             about("TCP", self.left.tcp_echo(&self.right, address, 2 << 20))?;
         }
         Ok(())
-    }
-}
-
-/// A child process that is killed on drop. Its output is kept in pipes, so it must be short.
-pub struct Process(Option<Child>);
-
-impl Process {
-    pub fn spawn(command: &mut Command) -> Self {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        Self(Some(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"))))
-    }
-
-    pub fn id(&self) -> u32 {
-        self.0.as_ref().expect("present until consumed").id()
-    }
-
-    /// Sends `signal`, and waits for the process to end.
-    pub fn stop(self, signal: Signal) -> Output {
-        kill(Pid::from_raw(self.id() as i32), signal).expect("signalling our own child");
-        self.wait()
-    }
-
-    pub fn wait(mut self) -> Output {
-        let child = self.0.as_mut().expect("present until consumed");
-        wait_until("the process ends", || child.try_wait().unwrap().is_some());
-        self.0.take().expect("present until consumed").wait_with_output().unwrap()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if let Some(child) = &mut self.0 {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
     }
 }

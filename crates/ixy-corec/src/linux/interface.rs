@@ -20,7 +20,7 @@ pub(super) struct Interface {
     /// The port's name, such as `af_packet:eth0`.
     pub label: String,
     /// The interface's name when the port was opened.
-    pub name: String,
+    pub device: String,
     pub index: u32,
     /// Receives nothing. It carries our queries and holds our address filters, which the kernel
     /// therefore undoes however the process ends.
@@ -39,7 +39,7 @@ impl Interface {
             Errno::EPERM => missing_capability(&port, "a raw socket needs CAP_NET_RAW"),
             _ => Error::os(&port, "open a packet socket", errno),
         })?;
-        let interface = Self { label: port, name: name.to_owned(), index, socket };
+        let interface = Self { label: port, device: name.to_owned(), index, socket };
         if ![libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&interface.address()?.sa_family) {
             let cause = "the interface does not carry Ethernet frames";
             return Err(Error::new(ErrorKind::Unsupported, &interface.label, cause)

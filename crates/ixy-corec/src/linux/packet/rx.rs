@@ -117,7 +117,7 @@ impl PacketSource {
     fn reject(&self, cause: &'static str, frame: &Arrival) {
         self.state.drop_rx(cause, 1);
         if frame.work.segment_size().is_some() {
-            let name = &self.state.interface.name;
+            let name = &self.state.interface.device;
             self.state.advice.get_or_init(|| {
                 format!(
                     "dropping coalesced frames that are tunnelled or too long ({cause}); \
@@ -183,7 +183,14 @@ impl Source for PacketSource {
     }
 
     fn tend(&self, reader: &mut Reader, _: &mut Batch, listed: usize) {
-        if let Some(steering) = reader.steering.as_mut().filter(|_| listed > 0) {
+        // With frames on two of the rungs that were left, their order would be unknown.
+        let is_settled = |steering: &Steering| {
+            !steering.is_changing() && self.oldest(reader) == steering.ladder.rung()
+        };
+        if listed > 0
+            && reader.steering.as_ref().is_some_and(is_settled)
+            && let Some(steering) = &mut reader.steering
+        {
             steering.update();
         }
     }

@@ -49,9 +49,13 @@ impl Steering {
         Ok(Self { ladder: Ladder::default(), member, start: Instant::now(), change: None })
     }
 
+    /// Whether the kernel may still be using the rung before.
+    pub fn is_changing(&self) -> bool {
+        self.change.as_ref().is_some_and(|change| !change.is_finished())
+    }
+
     pub fn update(&mut self) {
-        let changing = self.change.as_ref().is_some_and(|change| !change.is_finished());
-        if changing || !self.ladder.update(self.start.elapsed()) {
+        if !self.ladder.update(self.start.elapsed()) {
             return;
         }
         let (rung, member) = (self.ladder.rung(), self.member.clone());

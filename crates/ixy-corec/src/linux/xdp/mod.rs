@@ -69,7 +69,7 @@ pub fn open_af_xdp(
     options: &AfXdpConfig,
 ) -> Result<Port> {
     let state = Watched::open("af_xdp", interface, pool, config)?;
-    let (port, name) = (&state.interface.label, &state.interface.name);
+    let (port, name) = (&state.interface.label, &state.interface.device);
     flows::check(port, &options.flows)?;
     let (queues, tx_queues) = state.interface.queues();
     let wanted = config.rx_queues;

@@ -35,7 +35,7 @@ pub(super) fn attach(
     options: &AfXdpConfig,
     queues: usize,
 ) -> Result<(Program, OwnedFd, Hook)> {
-    let (port, name) = (&interface.label, &interface.name);
+    let (port, name) = (&interface.label, &interface.device);
     let program = Program::load(&options.flows, queues as u32).map_err(|errno| match errno {
         Errno::EPERM => {
             missing_capability(port, "an XDP program needs CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW")

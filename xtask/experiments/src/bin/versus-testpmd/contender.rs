@@ -1,0 +1,133 @@
+//! A forwarder between two hosts of its own. It is paused except while it is measured.
+
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use crate::netns::{Chain, ipv4};
+
+/// Slots in every ring, on both sides.
+pub const RING: usize = 2048;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Ours,
+    Testpmd,
+}
+
+/// How the hosts' interfaces are set. With their default offloads testpmd carries no TCP.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hosts {
+    Untouched,
+    OffloadsOff,
+    OffloadsOffWithGro,
+}
+
+impl Program {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Ours => "ixy-nf",
+            Self::Testpmd => "dpdk-testpmd",
+        }
+    }
+}
+
+impl Hosts {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Untouched => "untouched",
+            Self::OffloadsOff => "tx off",
+            Self::OffloadsOffWithGro => "tx off, gro on",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub program: Program,
+    pub kind: &'static str,
+    pub hosts: Hosts,
+}
+
+pub struct Contender {
+    process: Child,
+    pub chain: Chain,
+}
+
+impl Contender {
+    pub fn start(setup: Setup, core: usize) -> Result<Self> {
+        let chain = Chain::new();
+        if setup.hosts != Hosts::Untouched {
+            chain.disable_offloads();
+        }
+        if setup.hosts == Hosts::OffloadsOffWithGro {
+            for host in [&chain.left, &chain.right] {
+                host.run("ethtool -K eth0 gro on");
+            }
+            // A veth pair coalesces only what its sender could not have sent coalesced.
+            for interface in ["left", "right"] {
+                chain.middle.run(&format!("ethtool -K {interface} tso off"));
+            }
+        }
+        let mut command = command(&chain, setup, core)?;
+        // testpmd runs until its input ends.
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let contender = Self { process: command.spawn()?, chain };
+        contender
+            .chain
+            .left
+            .ping(ipv4(2))
+            .with_context(|| format!("{command:?} does not forward"))?;
+        contender.pause().map(|()| contender)
+    }
+
+    /// Runs `work` while the forwarder runs.
+    pub fn running<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        kill(self.pid(), Signal::SIGCONT)?;
+        let result = work();
+        self.pause().and(result)
+    }
+
+    fn pause(&self) -> Result<()> {
+        kill(self.pid(), Signal::SIGSTOP)?;
+        let status = waitpid(self.pid(), Some(WaitPidFlag::WUNTRACED))?;
+        ensure!(matches!(status, WaitStatus::Stopped(..)), "a forwarder has ended: {status:?}");
+        Ok(())
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.id() as i32)
+    }
+}
+
+impl Drop for Contender {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn command(chain: &Chain, Setup { program, kind, .. }: Setup, core: usize) -> Result<Command> {
+    let mut command = chain.middle.command("taskset");
+    command.args(["--cpu-list", &core.to_string()]);
+    let arguments = if program == Program::Ours {
+        command.arg(std::env::current_exe()?);
+        format!("forward {kind}:left {kind}:right --workers 1 --ring-size {RING}")
+    } else {
+        let installed = Command::new("dpdk-testpmd").args(["--no-pci", "--help"]).output();
+        installed.context("cannot run dpdk-testpmd; install Debian's dpdk and dpdk-dev")?;
+        // The dispatcher would leave files in /sys/fs/bpf.
+        command.arg("dpdk-testpmd").env("LIBXDP_SKIP_DISPATCHER", "1");
+        let options = if kind == "af_packet" { format!(",framecnt={RING}") } else { String::new() };
+        format!(
+            "--no-pci --no-huge --no-shconf --no-telemetry -m 512 --lcores 0@{core},1@{core} \
+             --vdev net_{kind}0,iface=left{options} --vdev net_{kind}1,iface=right{options} \
+             -- --forward-mode io --total-num-mbufs 16384 --rxd {RING} --txd {RING} --no-mlockall"
+        )
+    };
+    command.args(arguments.split_whitespace());
+    Ok(command)
+}

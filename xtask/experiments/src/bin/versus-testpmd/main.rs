@@ -1,0 +1,118 @@
+//! Our forwarder against `dpdk-testpmd`, on Linux interfaces between namespaces of our own.
+
+mod contender;
+#[path = "../../../../../tests/support/netns.rs"]
+mod netns;
+mod traffic;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use clap::{Parser, Subcommand};
+use ixy_experiments::{Table, cores, interleaved, interleaved_medians, median, pin_to_core};
+use ixy_nf::{cli, handler_fn};
+
+use self::contender::{Contender, Hosts, Program, Setup};
+
+/// Compares forwarders on AF_PACKET and AF_XDP. Needs root, two cores and dpdk-testpmd.
+#[derive(Parser)]
+struct Options {
+    /// Without one, both parts run
+    #[command(subcommand)]
+    part: Option<Part>,
+}
+
+#[derive(Subcommand)]
+enum Part {
+    /// The throughput of one TCP connection
+    Tcp,
+    /// The CPU time for each 64-byte packet
+    Packets,
+    /// Our forwarder, in a process of its own so that it can be paused
+    #[command(hide = true)]
+    Forward(cli::Args),
+}
+
+fn start_all(setups: &[Setup], core: usize) -> Result<Vec<Contender>> {
+    setups.iter().map(|&setup| Contender::start(setup, core)).collect()
+}
+
+fn tcp(core: usize) -> Result<()> {
+    const ROUNDS: usize = 3;
+    const TIME: Duration = Duration::from_millis(300);
+    let setup = |program, kind, hosts| Setup { program, kind, hosts };
+    let mut setups = vec![setup(Program::Ours, "af_packet", Hosts::Untouched)];
+    for kind in ["af_packet", "af_xdp"] {
+        for hosts in [Hosts::OffloadsOff, Hosts::OffloadsOffWithGro] {
+            setups.extend(
+                [Program::Ours, Program::Testpmd].map(|program| setup(program, kind, hosts)),
+            );
+        }
+    }
+    let contenders = start_all(&setups, core)?;
+    let rates =
+        interleaved_medians(ROUNDS, &contenders, |contender| traffic::tcp(contender, TIME))?;
+    let mut table = Table::new(["Forwarder", "Port", "Hosts", "TCP, Gbit/s"]);
+    let mut theirs = 0.0;
+    for (Setup { program, kind, hosts }, &rate) in setups.iter().zip(&rates) {
+        table.row([program.label(), kind, hosts.label(), &format!("{rate:.2}")]);
+        if *program == Program::Testpmd {
+            theirs = rate.max(theirs);
+        }
+    }
+    let ratio = rates[0] / theirs;
+    println!("{table}\nAF_PACKET carries {ratio:.1} times the best of dpdk-testpmd (goal: 4).\n");
+    Ok(())
+}
+
+fn packets(core: usize) -> Result<()> {
+    const ROUNDS: usize = 101;
+    let mut table =
+        Table::new(["Port", "Forwarder", "Into the ring, ns", "Forwarding, ns", "Both, ns"]);
+    let mut ratios = Vec::new();
+    for kind in ["af_packet", "af_xdp"] {
+        let setups = [Program::Ours, Program::Testpmd].map(|program| Setup {
+            program,
+            kind,
+            hosts: Hosts::OffloadsOff,
+        });
+        let contenders = start_all(&setups, core)?;
+        let drains = contenders.iter().map(traffic::Drain::new).collect::<Result<Vec<_>>>()?;
+        let mut totals = Vec::new();
+        for (setup, samples) in
+            setups.iter().zip(interleaved(ROUNDS, &drains, traffic::Drain::measure)?)
+        {
+            let [filling, draining] =
+                [0, 1].map(|part| median(samples.iter().map(|costs| costs[part])));
+            let cells = [filling, draining, filling + draining].map(|cost| format!("{cost:.0}"));
+            table.row([kind, setup.program.label(), &cells[0], &cells[1], &cells[2]]);
+            totals.push(filling + draining);
+        }
+        ratios.push(format!("{:.2} on {kind}", totals[0] / totals[1]));
+    }
+    println!("{table}\nOur CPU time over dpdk-testpmd's: {} (goal: at most 1).", ratios.join(", "));
+    Ok(())
+}
+
+/// What `examples/forwarder.rs` does.
+fn forward(args: &cli::Args) -> ixy_nf::HandlerResult {
+    args.watch(args.builder().coalesced(true).open()?.start(|_worker| {
+        handler_fn(|batch, cx| {
+            cx.send(cx.paired_port(), batch);
+            Ok(())
+        })
+    })?)
+}
+
+fn main() -> Result<()> {
+    let parts: &[fn(usize) -> Result<()>] = match Options::parse().part {
+        Some(Part::Forward(args)) => return forward(&args).map_err(|error| anyhow!(error)),
+        Some(Part::Tcp) => &[tcp],
+        Some(Part::Packets) => &[packets],
+        None => &[tcp, packets],
+    };
+    ensure!(nix::unistd::geteuid().is_root(), "namespaces and AF_XDP need root");
+    let cores = cores(2)?;
+    pin_to_core(cores[0])?;
+    parts.iter().try_for_each(|part| part(cores[1]))
+}
