@@ -8,6 +8,7 @@ mod namespace;
 mod qemu;
 mod scenarios;
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -34,6 +35,9 @@ const HOST_TOOLS: &[(&str, &str)] = &[
     ("tar", "tar"),
     ("unshare", "util-linux"),
 ];
+
+/// Among a scenario's programs, the unit tests of ixy-corec; scripts run them by this name.
+const CORE_TESTS: &str = "ixy-corec-tests";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -82,12 +86,12 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         }
     };
     let qemu = Qemu::find(&debian)?;
-    if !options.no_build {
-        build(shell, &chosen)?;
-    }
-
     let xtask = env::current_exe()?;
     let binaries = xtask.parent().context("xtask is in no directory")?;
+    if !options.no_build {
+        build(shell, &chosen, binaries)?;
+    }
+
     let mut failed = Vec::new();
     for scenario in &chosen {
         println!("{}", scenario.name);
@@ -140,10 +144,16 @@ fn search_path() -> String {
 }
 
 /// Selects packages and features as `cargo xtask test` does, so that nothing is compiled twice.
-fn build(shell: &Shell, scenarios: &[&Scenario]) -> Result<()> {
-    let mut targets: Vec<_> = scenarios.iter().flat_map(|scenario| scenario.programs).collect();
-    targets.sort();
-    targets.dedup();
+fn build(shell: &Shell, scenarios: &[&Scenario], binaries: &Path) -> Result<()> {
+    let mut targets: BTreeSet<_> =
+        scenarios.iter().flat_map(|scenario| scenario.programs.iter().copied()).collect();
+    if targets.remove(CORE_TESTS) {
+        let build = cmd!(shell, "cargo test --workspace --all-features --lib --no-run");
+        let messages = build.arg("--message-format=json-render-diagnostics").read()?;
+        let filter = r#"select(.target.name == "ixy_corec") | .executable // empty"#;
+        let tests = cmd!(shell, "jq --raw-output {filter}").stdin(messages).read()?;
+        shell.copy_file(tests, binaries.join(CORE_TESTS))?;
+    }
     if !targets.is_empty() {
         cmd!(shell, "cargo build --workspace --all-features {targets...}").run()?;
     }

@@ -4,6 +4,8 @@ mod container;
 mod device;
 mod iova;
 mod sys;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 
-use crate::lab::Lab;
 use crate::lab::guest::{Card, Guest};
 use crate::lab::kernel::Kernel;
+use crate::lab::{CORE_TESTS, Lab};
 
-pub const PROGRAMS: &[&str] = &["--bin=atfn-emu", "--bin=ixyctl", "--example=forwarder"];
+pub const PROGRAMS: &[&str] =
+    &["--bin=atfn-emu", "--bin=ixyctl", "--example=forwarder", CORE_TESTS];
 
 #[derive(Clone, Copy)]
 pub enum Part {

@@ -203,6 +203,11 @@ selftest_passes() {
     jq -e '.passed and .received == 1500' /tmp/selftest.json
 }
 
+library_tests_pass() {
+    "${AS_USER[@]}" ixy-corec-tests --ignored --test-threads 1 vfio:: | tee /tmp/tests.log
+    grep -q '^test result: ok. [1-9]' /tmp/tests.log
+}
+
 survives_kill() {
     start_forwarder "$NIC0" "$NIC2" --poll busy
     host start_load 10.0.0.12
@@ -268,6 +273,7 @@ wide)
     ixyctl bind "$NIC0" "$NIC1" "$NIC2" --user nobody
     check_forwarding 48
     check "selftest, with jumbo frames" selftest_passes "$NIC0" --mtu 9000
+    check "shared mappings, reopening and function reset" library_tests_pass
     check "the forwarder starts again after kill -9 under load" survives_kill
     check "a link may be down at the start, and its changes are reported" follows_the_link
     ixyctl unbind "$NIC1"
