@@ -74,7 +74,7 @@ impl Firmware {
             switch: Switch::new(Share(core.function), core.mac_address),
             steering: Steering::default(),
             address: core.mac_address,
-            lldp: Agent::new(core),
+            lldp: Agent::default(),
         }
     }
 
@@ -86,6 +86,7 @@ impl Firmware {
     }
 
     pub fn execute(&mut self, core: &mut Core, command: &mut Command) -> Answer {
+        self.lldp.wake(core);
         let Self { link, switch, .. } = self;
         let api = Api::of(core);
         match command.opcode {
@@ -143,7 +144,7 @@ impl Firmware {
 
             LLDP_GET_MIB => self.lldp.get_mib(),
             LLDP_STOP => self.lldp.stop(core, command),
-            LLDP_START => self.lldp.start(core),
+            LLDP_START => self.lldp.start(),
             _ => Err(Code::ESRCH),
         }
     }

@@ -12,21 +12,22 @@ const NEAREST_BRIDGE: [u8; 6] = [0x01, 0x80, 0xC2, 0, 0, 0x0E];
 const ETHER_TYPE: [u8; 2] = [0x88, 0xCC];
 const INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
+/// Its clock starts with the first admin command, so that a NIC without a driver is silent.
+#[derive(Debug, Default)]
 pub(super) struct Agent {
-    /// `None` while it is stopped.
+    is_stopped: bool,
     next_frame: Option<Duration>,
 }
 
 impl Agent {
-    pub fn new(core: &Core) -> Self {
-        Self { next_frame: Some(core.now + INTERVAL) }
+    pub fn wake(&mut self, core: &Core) {
+        self.next_frame.get_or_insert(core.now + INTERVAL);
     }
 
     /// Whether the agent takes the frame, so that the host never sees it.
     #[inline]
     pub fn consumes(&self, frame: &Frame<'_>) -> bool {
-        self.next_frame.is_some()
+        !self.is_stopped
             && frame.bytes[TYPE_AT..TYPE_AT + 2] == ETHER_TYPE
             && frame.destination() == NEAREST_BRIDGE
     }
@@ -35,8 +36,8 @@ impl Agent {
     #[inline]
     pub fn advance(&mut self, core: &mut Core, link_up: bool) -> Option<Sent> {
         self.next_frame.filter(|&due| due <= core.now)?;
-        *self = Self::new(core);
-        if !link_up || core.loopback {
+        self.next_frame = Some(core.now + INTERVAL);
+        if self.is_stopped || !link_up || core.loopback {
             return None;
         }
         let address = &core.mac_address[..];
@@ -51,15 +52,11 @@ impl Agent {
 
     /// The agent has heard from no neighbour.
     pub fn get_mib(&self) -> Answer {
-        Err(if self.next_frame.is_some() { Code::ENOENT } else { Code::EPERM })
+        Err(if self.is_stopped { Code::EPERM } else { Code::ENOENT })
     }
 
-    pub fn start(&mut self, core: &Core) -> Answer {
-        if self.next_frame.is_some() {
-            return Err(Code::EEXIST);
-        }
-        *self = Self::new(core);
-        Ok(())
+    pub fn start(&mut self) -> Answer {
+        std::mem::take(&mut self.is_stopped).then_some(()).ok_or(Code::EEXIST)
     }
 
     pub fn stop(&mut self, core: &mut Core, command: &Command) -> Answer {
@@ -72,6 +69,6 @@ impl Agent {
             let detail = format_args!("the LLDP agent was stopped for good, in the card's NVM");
             core.violate(Rule::Firmware, detail);
         }
-        self.next_frame.take().map(drop).ok_or(Code::EPERM)
+        if std::mem::replace(&mut self.is_stopped, true) { Err(Code::EPERM) } else { Ok(()) }
     }
 }
