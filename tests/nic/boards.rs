@@ -3,13 +3,19 @@
 use ixy_nf::emu::{Chip, Module};
 use ixy_nf::{ErrorKind, PortConfig};
 
-use crate::rig::{Card, Rig, model};
+use crate::rig::{Card, Rig, assert_fails, model};
 
+const CTRL: u32 = 0x00;
+const STATUS: u32 = 0x08;
 const ESDP: u32 = 0x20;
 const LASER_OFF: u32 = 1 << 3;
+const EICS: u32 = 0x808;
+const AUTOC: u32 = 0x42a0;
+const MMNGC: u32 = 0x42d0;
 const EERD: u32 = 0x1_0014;
 const SWSM: u32 = 0x1_0140;
 const GSSR: u32 = 0x1_0160;
+const CORECTL: u32 = 0x1_4f00;
 
 #[test]
 fn every_medium_gets_a_link_on_both_ports() {
@@ -72,4 +78,50 @@ fn firmware_that_keeps_its_semaphore_times_out() {
     let card = Card::new(model(Chip::I82599));
     let card = card.tamper(|offset, value| if offset == SWSM { value & !2 } else { value });
     card.assert_refuses(&PortConfig::default(), ErrorKind::TimedOut, "semaphore");
+}
+
+/// A port on a chip that always shows one bit as set.
+fn with_stuck_bit(register: u32, bit: u32) -> Rig {
+    let card = Card::new(model(Chip::I82599).trace());
+    let card = card.tamper(move |offset, value| value | u64::from(offset == register) << bit);
+    card.open(&PortConfig::default())
+}
+
+/// The values written to a register since the last call.
+fn writes(rig: &Rig, register: u32) -> Vec<u32> {
+    let trace = rig.model().take_trace().into_iter();
+    trace.filter(|write| write.offset == register).map(|write| write.value).collect()
+}
+
+#[test]
+fn a_module_that_is_plugged_in_is_set_up() {
+    let rig = with_stuck_bit(EICS, 26);
+    let settings = writes(&rig, CORECTL);
+    assert!(!settings.is_empty());
+    rig.control.check().unwrap();
+    assert_eq!(writes(&rig, CORECTL), settings);
+}
+
+#[test]
+fn the_management_firmware_can_forbid_touching_the_link() {
+    let rig = with_stuck_bit(MMNGC, 0);
+    rig.control.stop().unwrap();
+    assert!(writes(&rig, AUTOC).is_empty());
+    assert_eq!(rig.model().read32(ESDP) & LASER_OFF, 0);
+}
+
+#[test]
+fn dma_that_does_not_finish_gets_two_resets() {
+    const RESETS: u32 = 1 << 3 | 1 << 26;
+    let mut rig = with_stuck_bit(STATUS, 19);
+    assert_eq!(writes(&rig, CTRL).iter().filter(|&value| value & RESETS != 0).count(), 2);
+    rig.assert_works();
+    assert_fails(rig.control.stop(), ErrorKind::DeviceFault, "does not finish its DMA");
+    rig.reset();
+    rig.assert_works();
+}
+
+#[test]
+fn a_memory_error_fails_the_port() {
+    assert_fails(with_stuck_bit(EICS, 28).control.check(), ErrorKind::DeviceFault, "uncorrectable");
 }

@@ -25,6 +25,8 @@ pub fn own_address(registers: &Registers) -> Result<MacAddress> {
 pub fn prepare(registers: &Registers) -> Result<()> {
     registers.write(MCSTCTRL, 0);
     (0..MULTICAST_TABLE_WORDS).for_each(|word| registers.write(mta(word), 0));
+    // The port's own address belongs to pool 0 (`ixgbe_set_vmdq_generic`).
+    registers.write(mpsar_lo(0), 1);
     // ixgbe_vlan_hw_filter_disable
     registers.clear(VLNCTRL, VLNCTRL_FILTERS)
 }

@@ -39,6 +39,7 @@ impl Medium {
     /// Starts the link; it may come up much later.
     pub fn bring_up(&mut self, registers: &Registers) -> Result<()> {
         // Flow control is off, so it is not advertised (`ixgbe_setup_fc_generic`).
+        registers.clear(PCS1GANA, PCS1GANA_PAUSE)?;
         let mode = registers.read(AUTOC)? & !(AUTOC_PAUSE | AUTOC_FLU);
         match self.media {
             // ixgbe_setup_loopback_link_82599

@@ -72,7 +72,10 @@ pub fn start_receive(registers: &Registers, setup: &Setup, reserved_kib: u32) ->
         let size = if class == 0 { RX_BUFFER_KIB - reserved_kib } else { 0 };
         registers.write(rxpbsize(class), size << 10);
     }
+    // No header is split off, but Linux says that this must be set (`ixgbe_setup_psrtype`).
+    registers.write(PSRTYPE, PSRTYPE_HEADERS);
     // ixgbe_setup_rdrxctl
+    registers.set(RSCDBU, RSCDBU_RSCACKDIS)?;
     registers.update(RDRXCTL, RDRXCTL_RSCFRSTSIZE, RDRXCTL_CRCSTRIP | RDRXCTL_MUST_SET)?;
     // No coalescing (`ixgbe_configure_rx`), and no parsing of NFS (`ixgbe_set_rsc`).
     registers.set(RFCTL, RFCTL_RSC_DIS | RFCTL_NFS_DIS)?;

@@ -79,6 +79,7 @@ pub const IVAR_VALID: u32 = 1 << 7;
 // MAC and link.
 register_map! {
     FCCFG = 0x0_3d00;
+    PCS1GANA = 0x0_4218;
     HLREG0 = 0x0_4240;
     MSCA = 0x0_425c;
     MSRWD = 0x0_4260;
@@ -91,6 +92,7 @@ register_map! {
     MMNGC = 0x0_42d0;
     CORECTL = 0x1_4f00;
 }
+pub const PCS1GANA_PAUSE: u32 = 3 << 7;
 pub const HLREG0_TXCRCEN: u32 = 1 << 0;
 pub const HLREG0_RXCRCSTRP: u32 = 1 << 1;
 pub const HLREG0_JUMBOEN: u32 = 1 << 2;
@@ -124,6 +126,7 @@ register_map! {
     rxdctl_from_64[0x40] = 0xd028;
     RDRXCTL = 0x2f00;
     RXCTRL = 0x3000;
+    RSCDBU = 0x3028;
     rxpbsize[4] = 0x3c00;
     RXCSUM = 0x5000;
     RFCTL = 0x5008;
@@ -131,6 +134,7 @@ register_map! {
     VLNCTRL = 0x5088;
     MCSTCTRL = 0x5090;
     mta[4] = 0x5200;
+    PSRTYPE = 0x5480;
     MRQC = 0x5818;
     reta[4] = 0x5c00;
     rssrk[4] = 0x5c80;
@@ -157,6 +161,9 @@ pub const RDRXCTL_DMAIDONE: u32 = 1 << 3;
 pub const RDRXCTL_RSCFRSTSIZE: u32 = 0x1f << 17;
 pub const RDRXCTL_MUST_SET: u32 = 1 << 25 | 1 << 26;
 pub const RXCTRL_RXEN: u32 = 1 << 0;
+pub const RSCDBU_RSCACKDIS: u32 = 1 << 7;
+/// TCP, UDP, IPv4, IPv6 and Ethernet.
+pub const PSRTYPE_HEADERS: u32 = 0x1330;
 pub const RXCSUM_PCSD: u32 = 1 << 13;
 pub const RFCTL_RSC_DIS: u32 = 1 << 5;
 pub const RFCTL_NFS_DIS: u32 = 3 << 6;
