@@ -140,10 +140,16 @@ impl Rig {
         received.remove(0)
     }
 
+    pub fn fill_batch(&mut self, frames: &[Vec<u8>]) {
+        for frame in frames {
+            self.batch.push_bytes(frame).unwrap();
+        }
+    }
+
     /// Queues frames that fit the ring, without letting the model run.
     pub fn enqueue(&mut self, queue: usize, frames: &[Vec<u8>]) {
         for burst in frames.chunks(32) {
-            burst.iter().for_each(|frame| drop(self.batch.push_bytes(frame).unwrap()));
+            self.fill_batch(burst);
             assert_eq!(self.tx[queue].send(&mut self.batch).unwrap(), burst.len());
         }
     }

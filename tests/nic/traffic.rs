@@ -115,7 +115,7 @@ fn a_full_transmit_ring_leaves_frames_with_the_caller(chip: Chip) {
     let mut rig = Rig::with(chip, |config| config.tx_ring_size = 64);
     let frames = numbered(70, 60);
     rig.enqueue(0, &frames[..50]);
-    frames[50..].iter().for_each(|frame| drop(rig.batch.push_bytes(frame).unwrap()));
+    rig.fill_batch(&frames[50..]);
     assert_eq!(rig.tx[0].send(&mut rig.batch).unwrap(), 13);
     assert_eq!(rig.tx[0].send(&mut rig.batch).unwrap(), 0);
     rig.advance(TICK);
