@@ -75,15 +75,27 @@ struct Sample {
 struct Bench {
     options: Options,
     cores: Vec<usize>,
+    /// The server's side.
+    near: Namespace,
+    far: Namespace,
 }
 
 impl Bench {
-    fn measure(&self, case: &Case) -> Result<Sample> {
+    fn new(options: Options) -> Result<Self> {
+        ensure!(nix::unistd::geteuid().is_root(), "namespaces and AF_XDP need root");
         let (near, far) = (Namespace::new(), Namespace::new());
-        near.veth_with("eth0", &far, "eth0", &format!("mtu {}", case.mtu));
+        near.veth("eth0", &far, "eth0");
         near.add_addresses("eth0", 1);
         far.add_addresses("eth0", 2);
-        far.ping(netns::ipv4(1))?;
+        near.ping(netns::ipv4(2))?;
+        Ok(Self { options, cores: cores(2)?, near, far })
+    }
+
+    fn measure(&self, case: &Case) -> Result<Sample> {
+        let Self { near, far, .. } = self;
+        for side in [near, far] {
+            side.run(&format!("ip link set eth0 mtu {}", case.mtu));
+        }
         let address = SocketAddr::new(netns::ipv4(1), 7777);
         let mut server = near.enter(|| case.server.open(address, case.mtu))?;
         let stop = AtomicBool::new(false);
@@ -153,8 +165,7 @@ impl Bench {
 }
 
 fn main() -> Result<()> {
-    let bench = Bench { options: Options::parse(), cores: cores(2)? };
-    ensure!(nix::unistd::geteuid().is_root(), "namespaces and AF_XDP need root");
+    let bench = Bench::new(Options::parse())?;
     let Options { part, clients, .. } = &bench.options;
     if *part != Some(Part::Large) {
         clients.iter().try_for_each(|&clients| bench.small_responses(clients.into()))?;
