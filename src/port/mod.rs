@@ -94,8 +94,8 @@ impl Target {
         }
     }
 
-    pub fn is_linux(&self) -> bool {
-        matches!(self, Self::Live(name) if name.label.starts_with("af_"))
+    pub fn is_af_packet(&self) -> bool {
+        matches!(self, Self::Live(name) if name.label.starts_with("af_packet:"))
     }
 
     #[cfg(feature = "cli")]

@@ -238,7 +238,7 @@ impl RunnerBuilder {
     }
 
     /// A pool that cannot run dry while handlers keep no more than their spare buffers.
-    pub(super) fn pool(&self, has_linux_port: bool) -> Result<Pool> {
+    pub(super) fn pool(&self, has_af_packet: bool) -> Result<Pool> {
         let (config, ports) = (self.config(), self.ports.len());
         let workers = self.worker_count();
         // A worker has a batch to receive with, and for each port one to sort into, one for single
@@ -258,7 +258,7 @@ impl RunnerBuilder {
         if let Some(headroom) = self.headroom {
             pool = pool.headroom(headroom);
         }
-        if has_linux_port && config.coalesced {
+        if has_af_packet && config.coalesced {
             pool = pool.large_buffers(workers * self.burst * 4);
         }
         pool.build()

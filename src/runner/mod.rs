@@ -81,7 +81,7 @@ impl Runner {
             PortChoice::ByHand(nic) => Ok(Target::ByHand(nic.clone())),
         });
         let targets: Vec<_> = targets.collect::<Result<_>>()?;
-        let pool = settings.pool(targets.iter().any(Target::is_linux))?;
+        let pool = settings.pool(targets.iter().any(Target::is_af_packet))?;
         let opened = Target::open_all(targets, &pool, &settings.config())?;
         let (ports, simulations): (Vec<_>, _) = opened.into_iter().unzip();
         let controls = ports.iter().map(Port::control).collect();

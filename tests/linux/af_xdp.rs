@@ -61,6 +61,7 @@ fn the_program_is_detached_when_the_process_is_killed() {
         let mut forwarder =
             spawn(&mut example_in(&pair.near, "", "forwarder", "af_xdp:eth0 --poll interrupt"));
         forwarder.wait_for("running");
+        assert!(forwarder.stderr().contains("taking all traffic"));
         assert!(pair.near.run("ip link show eth0").contains("xdp"));
         forwarder.signal(Signal::SIGKILL);
         forwarder.wait();

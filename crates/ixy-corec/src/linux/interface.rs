@@ -73,6 +73,10 @@ impl Interface {
         self.query(libc::SIOCGIFMTU).map(|answer| unsafe { answer.ifr_ifru.ifru_mtu } as usize)
     }
 
+    pub fn has_ipv4_address(&self) -> bool {
+        self.query(libc::SIOCGIFADDR).is_ok()
+    }
+
     /// Whether the interface is up and has a carrier.
     pub fn is_running(&self) -> Result<bool> {
         // SAFETY: this request fills in this member.

@@ -50,7 +50,7 @@ impl Port {
         self.control.clone()
     }
 
-    /// How many receive queues it has. AF_XDP has as many as its interface, whatever was asked.
+    /// How many receive queues it has.
     pub fn rx_queues(&self) -> usize {
         self.rx.len()
     }

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use self::bpf::{Hook, Program};
 use self::loans::Loans;
 use self::rx::XdpSource;
+use self::setup::ReleaseProbes;
 use self::socket::XdpSocket;
 use self::tx::{Ledger, XdpTx};
 use super::control::{self, Driver};
@@ -80,12 +81,21 @@ pub fn open_af_xdp(
         )));
     }
     let loans = Loans::new(port, pool)?;
+    if options.flows.is_empty() && state.interface.has_ipv4_address() {
+        tracing::warn!(
+            "{port}: taking all traffic, also for the interface's own address; choose flows, as \
+             with `udp=PORT`, to leave the rest to the kernel"
+        );
+    }
     let (program, link, hook) = setup::attach(&state.interface, options, queues)?;
     let may_zero_copy = hook == Hook::Native && !options.copy && pool.has_hugepages();
     let sockets = setup::bind_all(&state.interface, loans.umem(), config, queues, may_zero_copy)?;
+    let zero_copy = sockets[0].is_zero_copy();
+    let device_queues = if zero_copy { queues } else { 0 };
     let xdp = Arc::new(Xdp {
+        probes: ReleaseProbes::new(&state.interface, loans.umem(), device_queues)?,
         state: state.clone(),
-        zero_copy: sockets[0].is_zero_copy(),
+        zero_copy,
         ledgers: (0..queues.min(tx_queues).min(config.tx_queues))
             .map(|_| Mutex::default())
             .collect(),
@@ -102,7 +112,9 @@ pub fn open_af_xdp(
         let share = (config.rx_ring_size / feeding.len()).max(SMALLEST_SHARE);
         XdpSource::new(&xdp, feeding, share).ok_or_else(|| {
             let cause = format!("the pool cannot lend {share} buffers to each of {queues} queues");
-            Error::new(ErrorKind::Exhausted, port, cause).with_remedy("give it more buffers")
+            Error::new(ErrorKind::Exhausted, port, cause).with_remedy(format_args!(
+                "give it more buffers, or run `ethtool -L {name} combined {wanted}`"
+            ))
         })
     };
     let sources = (0..wanted).map(source).collect::<Result<_>>()?;
@@ -118,6 +130,8 @@ struct Xdp {
     /// One for each socket that sends.
     ledgers: Box<[Mutex<Ledger>]>,
     loans: Loans,
+    /// One for each queue whose device reaches the buffers itself.
+    probes: ReleaseProbes,
     program: Program,
     link: Option<OwnedFd>,
     hook: Hook,
@@ -178,11 +192,9 @@ impl Driver for Xdp {
 impl Drop for Xdp {
     fn drop(&mut self) {
         self.link = None;
-        let queues = std::mem::take(&mut self.sockets).len();
-        // A driver lets go of its queues some time after their sockets have closed. If it never
-        // does, the buffers stay lent for ever.
-        if !self.zero_copy || setup::are_released(&self.state.interface, self.loans.umem(), queues)
-        {
+        self.sockets.clear();
+        // If the driver never lets go, the buffers stay lent for ever.
+        if self.probes.wait(&self.state.interface) {
             // SAFETY: the sockets are closed, and no device has the buffers.
             unsafe { self.loans.free_all() };
         }

@@ -98,6 +98,16 @@ impl XdpSource {
     }
 }
 
+/// Another core has just written the frame, so fetching a batch's headers together saves most of
+/// their latency.
+fn prefetch(_header: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accesses no memory, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_header.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+}
+
 impl Source for XdpSource {
     type Reader = Reader;
     type Item = Item;
@@ -109,7 +119,9 @@ impl Source for XdpSource {
         let socket = (reader.turn..rings.len()).chain(0..reader.turn).find(has_frame)?;
         let (rx, position) = (&rings[socket].rx, reader.positions[socket]);
         (reader.positions[socket], reader.turn) = (position.wrapping_add(1), socket + 1);
-        Some(Item { address: rx.address(position), len: rx.len(position), socket })
+        let address = rx.address(position);
+        prefetch(self.port.state.pool.store().base().as_ptr().wrapping_add(address));
+        Some(Item { address, len: rx.len(position), socket })
     }
 
     fn tend(&self, reader: &mut Reader, batch: &mut Batch, _: usize) {

@@ -113,17 +113,26 @@ fn cannot_register(interface: &Interface, umem: Umem, errno: Errno) -> Error {
         .with_remedy("raise it with `ulimit -l` or LimitMEMLOCK=, or grant CAP_IPC_LOCK")
 }
 
-/// Waits until each queue can be bound again, by which time its driver has stopped using it.
-pub(super) fn are_released(interface: &Interface, umem: Umem, queues: usize) -> bool {
-    (0..queues as u32).all(|queue| {
-        let probe = || {
+/// Tells when a driver has stopped using the buffers of closed sockets: their queues can then be
+/// bound again. Made with the port, since the thread that drops it may be in another namespace.
+pub(super) struct ReleaseProbes(Vec<XdpSocket>);
+
+impl ReleaseProbes {
+    pub fn new(interface: &Interface, umem: Umem, queues: usize) -> Result<Self> {
+        let probe = |_| {
             let socket = XdpSocket::new(1, 1)?;
             // SAFETY: nothing is put on its fill ring.
-            unsafe { socket.register(umem.first_page()) }?;
-            retry(Errno::EBUSY, || {
-                socket.bind(interface.index, queue, Binding::Own(libc::XDP_COPY))
-            })
+            unsafe { socket.register(umem.first_page()) }.map(|()| socket)
         };
-        matches!(probe(), Ok(()) | Err(Errno::ENODEV))
-    })
+        let probes = (0..queues).map(probe).collect::<nix::Result<_>>();
+        probes.map(Self).map_err(|errno| cannot_register(interface, umem, errno))
+    }
+
+    /// False if a queue is still in use at the deadline.
+    pub fn wait(&self, interface: &Interface) -> bool {
+        (0..).zip(&self.0).all(|(queue, probe)| {
+            let bind = || probe.bind(interface.index, queue, Binding::Own(libc::XDP_COPY));
+            matches!(retry(Errno::EBUSY, bind), Ok(()) | Err(Errno::ENODEV))
+        })
+    }
 }
