@@ -31,7 +31,7 @@ pub fn run(lab: &Lab, guest: &Guest) -> Result<()> {
         ("out", &lab.out),
         ("src", &lab.shell.current_dir()),
         ("tools/busybox", &busybox),
-        ("vmlinuz", &tree.image()),
+        ("image", &tree.image(lab.debian)?),
     ])?;
     let boot = Boot { lab, namespace, deadline: Instant::now() + guest.deadline };
 

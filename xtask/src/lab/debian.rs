@@ -53,7 +53,7 @@ impl Debian {
             eprintln!("lab: fetching {}", directory.display());
             self.shell.remove_path(&directory)?;
             self.shell.create_dir(&directory)?;
-            self.update().and_then(|()| fill(&directory)).with_context(|| {
+            fill(&directory).with_context(|| {
                 format!("cannot fetch {name}; to start afresh, delete {}", self.cache.display())
             })?;
             File::create(complete)?;
@@ -63,6 +63,7 @@ impl Debian {
 
     /// The packages that `package` depends on directly, without alternatives.
     pub fn dependencies(&self, suite: &str, package: &str) -> Result<Vec<String>> {
+        self.update()?;
         let record = self.apt("apt-cache").args(["show", &format!("{package}/{suite}")]).read()?;
         let list = record.lines().find_map(|line| line.strip_prefix("Depends: "));
         let list = list.with_context(|| format!("{suite} has no package {package}"))?;
@@ -81,6 +82,7 @@ impl Debian {
     }
 
     fn fetch(&self, request: &[&str], leave_out: &[&str], to: &Path) -> Result<()> {
+        self.update()?;
         let shell = &self.shell;
         let archives = self.cache.join("apt/cache/archives");
         shell.remove_path(&archives)?;

@@ -61,8 +61,22 @@ impl Kernel {
 }
 
 impl KernelTree {
-    pub fn image(&self) -> PathBuf {
-        self.root.join(format!("boot/vmlinuz-{}", self.release))
+    /// The file to boot. An emulated processor takes five seconds over xz, so that is undone here.
+    pub fn image(&self, debian: &Debian) -> Result<PathBuf> {
+        let shell = &debian.shell;
+        let packed = self.root.join(format!("boot/vmlinuz-{}", self.release));
+        let bytes = shell.read_binary_file(&packed)?;
+        let Some(payload) = payload(&bytes).filter(|payload| payload.starts_with(b"\xfd7zXZ"))
+        else {
+            return Ok(packed);
+        };
+        let directory = debian.cached(&format!("vmlinux-{}", self.release), |directory| {
+            let file = directory.join("vmlinux.xz");
+            shell.write_file(&file, payload)?;
+            cmd!(shell, "xz --decompress --single-stream {file}").quiet().run()?;
+            Ok(shell.remove_path(file)?)
+        })?;
+        Ok(directory.join("vmlinux"))
     }
 
     pub fn headers(&self, debian: &Debian) -> Result<PathBuf> {
@@ -111,6 +125,15 @@ impl KernelTree {
         let archive = cmd!(shell, "{busybox} cpio -o -H newc").stdin(files).output()?;
         Ok(shell.write_file(file, archive.stdout)?)
     }
+}
+
+/// The compressed part of a kernel image, by the x86 boot protocol.
+fn payload(image: &[u8]) -> Option<&[u8]> {
+    const SETUP_SECTORS: usize = 0x1f1;
+    const PAYLOAD_OFFSET: usize = 0x248;
+    let setup = (usize::from(*image.get(SETUP_SECTORS)?) + 1) * 512;
+    let offset = u32::from_le_bytes(*image.get(PAYLOAD_OFFSET..)?.first_chunk()?);
+    image.get(setup + offset as usize..)
 }
 
 /// A statically linked busybox.

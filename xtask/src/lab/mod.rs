@@ -32,8 +32,10 @@ const HOST_TOOLS: &[(&str, &str)] = &[
     ("ip", "iproute2"),
     ("jq", "jq"),
     ("nsenter", "util-linux"),
+    ("ping", "iputils-ping"),
     ("tar", "tar"),
     ("unshare", "util-linux"),
+    ("xz", "xz-utils"),
 ];
 
 /// Among a scenario's programs, the unit tests of ixy-corec; scripts run them by this name.

@@ -44,8 +44,9 @@ impl Namespace {
             format!("--mount={holder}/mnt"),
             format!("--pid={holder}/pid_for_children"),
         ]);
-        let path = format!("/run/lab/bin:/run/lab/bin/examples:{}", super::search_path());
-        command.arg("--").env("PATH", path + ":/run/lab/tools").env("OUT", "/run/lab/out");
+        let path =
+            format!("/run/lab/bin:/run/lab/bin/examples:/run/lab/tools:{}", super::search_path());
+        command.arg("--").env("PATH", path).env("OUT", "/run/lab/out");
         command.stdin(Stdio::null());
         command
     }

@@ -10,9 +10,7 @@ while (($#)); do
     mount --bind "$2" "/run/lab/$1"
     shift 2
 done
-for applet in nc ping; do
-    ln -s busybox "/run/lab/tools/$applet"
-done
+ln -s busybox /run/lab/tools/nc
 
 # Without IPv6 an interface is silent until it is used, so that counts can be compared exactly.
 if [[ -d /proc/sys/net/ipv6 ]]; then

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use super::kernel::Kernel;
 
+/// All that QEMU can emulate, less what is slower in emulation than its alternative.
+const CPU: &str = "max,la57=off,erms=off,fsrm=off,fsrs=off";
+
 /// A machine, and the script that it runs as root. `harness.sh` has the functions for scripts.
 pub struct Guest {
     /// A file in `scenarios/`.
@@ -72,11 +75,11 @@ impl Guest {
     pub(super) fn machine(&self) -> Vec<String> {
         // KVM is left alone: nested in another hypervisor it can hang, and the lab times nothing.
         let mut options = format!(
-            "-accel tcg -machine q35,memory-backend=ram -cpu max -smp {} -m 1G
+            "-accel tcg -machine q35,memory-backend=ram -cpu {CPU} -smp {} -m 1G
              -object memory-backend-memfd,id=ram,size=1G,share=on
              -nodefaults -display none -nic none -no-reboot
              -serial file:/run/lab/out/console.log -serial stdio
-             -kernel /run/lab/vmlinuz -initrd /run/lab/out/initramfs",
+             -kernel /run/lab/image -initrd /run/lab/out/initramfs",
             self.cpus
         );
         if let Some(bits) = self.iommu_bits {
@@ -93,7 +96,7 @@ impl Guest {
         }
         let command_line = format!(
             "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off cryptomgr.notests \
-             no_timer_check tsc=reliable {}",
+             init_on_alloc=0 norandmaps no_timer_check tsc=reliable {}",
             self.kernel_arguments
         );
         let words = options.split_whitespace().chain(["-append", &command_line]);

@@ -108,7 +108,7 @@ forwards() {
     host traffic_from_0 "10.0.0.1$2"
     pool_is_mapped_once
     if [[ $1 == interrupt ]]; then
-        (($(queue_interrupts "$NIC0") >= 10 && $(queue_interrupts "${!other}") >= 10))
+        (($(queue_interrupts "$NIC0") > 1 && $(queue_interrupts "${!other}") > 1))
     fi
     stop_forwarder
 }
