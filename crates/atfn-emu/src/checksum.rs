@@ -1,37 +1,37 @@
 //! The Internet checksum, and SCTP's CRC.
 
-/// A ones' complement sum. It is kept in the machine's byte order, which gives the same bytes.
+/// A ones' complement sum. It is kept in little-endian order, which gives the same two bytes.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Sum(u64);
+pub(crate) struct Sum(u128);
 
 impl Sum {
     /// Adds bytes that start at an even offset of the summed data.
-    #[inline]
-    pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        let (words, rest) = bytes.as_chunks::<4>();
-        self.0 += words.iter().map(|word| u64::from(u32::from_ne_bytes(*word))).sum::<u64>();
-        self.0 += u64::from(u32::from_ne_bytes(match *rest {
-            [a] => [a, 0, 0, 0],
-            [a, b] => [a, b, 0, 0],
-            [a, b, c] => [a, b, c, 0],
-            _ => [0; 4],
-        }));
-        self
+    #[inline(always)]
+    pub fn bytes(self, bytes: &[u8]) -> Self {
+        let (words, rest) = bytes.as_chunks::<8>();
+        let rest = match bytes.last_chunk() {
+            Some(last) => u64::from_le_bytes(*last) >> 8 >> (56 - 8 * rest.len()),
+            None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        let add = |sum, word: &[u8; 8]| sum + u128::from(u64::from_le_bytes(*word));
+        Self(words.iter().fold(self.0 + u128::from(rest), add))
     }
 
     /// Adds a length or a protocol number.
     #[inline]
     pub fn number(self, number: usize) -> Self {
-        Self(self.0 + u64::from((number as u32).to_be()))
+        Self(self.0 + u128::from((number as u32).swap_bytes()))
     }
 
     /// What goes into the checksum field: zeros if a right checksum was among the summed bytes.
     #[inline]
     pub fn finish(self) -> [u8; 2] {
-        let (sum, carry) = (self.0 as u32).overflowing_add((self.0 >> 32) as u32);
-        let sum = sum + u32::from(carry);
-        let (sum, carry) = (sum as u16).overflowing_add((sum >> 16) as u16);
-        (!(sum + u16::from(carry))).to_ne_bytes()
+        let (sum, carry) = (self.0 as u64).overflowing_add((self.0 >> 64) as u64);
+        let sum = sum + u64::from(carry);
+        // Adding a word to its own rotation leaves the sum of its halves, with carry, on top.
+        let sum = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
+        let sum = (sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16;
+        (!sum).to_le_bytes()
     }
 }
 

@@ -175,8 +175,9 @@ impl Core {
         let frame = &self.gathering[..self.gathered];
         let mut sent = Sent { cast: Cast::of(frame), ..Sent::default() };
         let mut emit = |frame: &[u8]| {
-            let mut padded = [0; MIN_FRAME];
+            let mut padded;
             let frame = if frame.len() < MIN_FRAME {
+                padded = [0; MIN_FRAME];
                 padded[..frame.len()].copy_from_slice(frame);
                 &padded
             } else {

@@ -51,18 +51,24 @@ pub(crate) enum Refusal {
     Misaligned,
 }
 
+#[derive(Clone, Copy)]
+enum Purpose {
+    Buffer,
+    Descriptor,
+}
+
 /// The memory that the device may reach.
 pub(crate) struct Dma {
     windows: BTreeMap<u64, Window>,
-    /// The windows last used. Empty while bus mastering is off, so a hit needs no other check.
-    recent: [Window; 4],
-    oldest: usize,
+    /// The window last used for each [`Purpose`]. Empty while bus mastering is off, so a hit needs
+    /// no other check.
+    recent: [Window; 2],
     bus_master: bool,
 }
 
 impl Dma {
     pub fn new() -> Self {
-        Self { windows: BTreeMap::new(), recent: [Window::EMPTY; 4], oldest: 0, bus_master: false }
+        Self { windows: BTreeMap::new(), recent: [Window::EMPTY; 2], bus_master: false }
     }
 
     pub fn is_bus_master(&self) -> bool {
@@ -111,41 +117,51 @@ impl Dma {
         self.windows.range(..address).next_back().map(|(_, window)| *window)
     }
 
-    #[inline]
-    fn reach_recent(&self, address: u64, len: usize, write: bool) -> Option<*mut u8> {
-        self.recent.iter().find_map(|window| window.reach(address, len, write))
-    }
-
     /// The memory at `address`, and how many bytes of its window follow.
     #[cold]
-    fn look_up(&mut self, address: u64, write: bool) -> Result<(*mut u8, u64), Refusal> {
+    fn look_up(
+        &mut self,
+        purpose: Purpose,
+        address: u64,
+        write: bool,
+    ) -> Result<(*mut u8, u64), Refusal> {
         if !self.bus_master {
             return Err(Refusal::BusMasterOff);
         }
         let window = self.last_before(address.saturating_add(1)).filter(|w| address < w.end());
         let window = window.ok_or(Refusal::Unmapped)?;
         let host = window.reach(address, 1, write).ok_or(Refusal::ReadOnly)?;
-        self.recent[self.oldest] = window;
-        self.oldest = (self.oldest + 1) % self.recent.len();
+        self.recent[purpose as usize] = window;
         Ok((host, window.end() - address))
     }
 
     /// Calls `copy(memory, done, len)` for each contiguous piece of a range.
-    #[inline]
+    #[inline(always)]
     fn for_pieces(
         &mut self,
         address: u64,
         len: usize,
         write: bool,
-        mut copy: impl FnMut(*mut u8, usize, usize),
+        copy: impl Fn(*mut u8, usize, usize),
     ) -> Result<(), Refusal> {
-        if let Some(host) = self.reach_recent(address, len, write) {
-            copy(host, 0, len);
-            return Ok(());
-        }
+        let Some(host) = self.recent[Purpose::Buffer as usize].reach(address, len, write) else {
+            return self.look_up_pieces(address, len, write, copy);
+        };
+        copy(host, 0, len);
+        Ok(())
+    }
+
+    #[cold]
+    fn look_up_pieces(
+        &mut self,
+        address: u64,
+        len: usize,
+        write: bool,
+        copy: impl Fn(*mut u8, usize, usize),
+    ) -> Result<(), Refusal> {
         let mut done = 0;
         while done < len {
-            let (host, room) = self.look_up(address + done as u64, write)?;
+            let (host, room) = self.look_up(Purpose::Buffer, address + done as u64, write)?;
             let piece = room.min((len - done) as u64) as usize;
             copy(host, done, piece);
             done += piece;
@@ -155,15 +171,16 @@ impl Dma {
 
     #[inline]
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Refusal> {
-        self.for_pieces(address, into.len(), false, |host, done, len| {
+        let start = into.as_mut_ptr();
+        self.for_pieces(address, into.len(), false, move |host, done, len| {
             // SAFETY: the piece lies in a mapped window, and `done + len` within `into`.
-            unsafe { ptr::copy_nonoverlapping(host, into.as_mut_ptr().add(done), len) }
+            unsafe { ptr::copy_nonoverlapping(host, start.add(done), len) }
         })
     }
 
     #[inline]
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Refusal> {
-        self.for_pieces(address, bytes.len(), true, |host, done, len| {
+        self.for_pieces(address, bytes.len(), true, move |host, done, len| {
             // SAFETY: the piece lies in a writable window, and `done + len` within `bytes`.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(done), host, len) }
         })
@@ -172,13 +189,14 @@ impl Dma {
     /// Lends an aligned `T`, which is an atomic integer or an array of them, within one window.
     #[inline]
     fn atomic<T>(&mut self, address: u64, write: bool) -> Result<&T, Refusal> {
-        let host = match self.reach_recent(address, size_of::<T>(), write) {
-            Some(host) => host,
-            None => match self.look_up(address, write)? {
-                (host, room) if room >= size_of::<T>() as u64 => host,
-                _ => return Err(Refusal::Unmapped),
-            },
-        };
+        let host =
+            match self.recent[Purpose::Descriptor as usize].reach(address, size_of::<T>(), write) {
+                Some(host) => host,
+                None => match self.look_up(Purpose::Descriptor, address, write)? {
+                    (host, room) if room >= size_of::<T>() as u64 => host,
+                    _ => return Err(Refusal::Unmapped),
+                },
+            };
         if !host.cast::<T>().is_aligned() {
             return Err(Refusal::Misaligned);
         }

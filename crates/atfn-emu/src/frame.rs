@@ -67,8 +67,9 @@ pub(crate) fn be16(bytes: &[u8], at: usize) -> u16 {
     u16::from_be_bytes([bytes[at], bytes[at + 1]])
 }
 
+// All of this is inlined into the receive pipeline, so that a `Frame` lives in registers.
 impl<'a> Frame<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Self {
         let vlan = (be16(bytes, TYPE_AT) == VLAN_TYPE).then(|| be16(bytes, TYPE_AT + 2));
         let type_at = if vlan.is_some() { TYPE_AT + 4 } else { TYPE_AT };
@@ -93,7 +94,7 @@ impl<'a> Frame<'a> {
         frame
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_ipv4(&mut self, packet: &'a [u8]) {
         let header_len = usize::from(packet[0] & 0xF) * 4;
         if !(20..=packet.len()).contains(&header_len) {
@@ -109,6 +110,7 @@ impl<'a> Frame<'a> {
         }
     }
 
+    #[inline(always)]
     fn parse_ipv6(&mut self, packet: &'a [u8]) {
         const HOP_BY_HOP: u8 = 0;
         const ROUTING: u8 = 43;
@@ -131,7 +133,7 @@ impl<'a> Frame<'a> {
         self.parse_transport(protocol, packet, at, 40 + usize::from(be16(packet, 4)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_transport(&mut self, protocol: u8, packet: &'a [u8], start: usize, end: usize) {
         self.is_summable &= end <= packet.len();
         self.segment = packet.get(start..end.min(packet.len())).unwrap_or_default();
@@ -169,7 +171,7 @@ impl<'a> Frame<'a> {
     }
 
     /// `None` unless the frame is IPv4.
-    #[inline]
+    #[inline(always)]
     pub fn ip_checksum_ok(&self) -> Option<bool> {
         (self.network == Network::Ipv4)
             .then(|| Sum::default().bytes(self.ipv4_header).finish() == [0; 2])
@@ -184,7 +186,7 @@ impl<'a> Frame<'a> {
     }
 
     /// `None` unless the frame has a TCP or UDP checksum that can be checked.
-    #[inline]
+    #[inline(always)]
     pub fn transport_checksum_ok(&self) -> Option<bool> {
         let transport = self.transport.filter(|&transport| transport != Transport::Sctp)?;
         (self.is_summable && !self.omits_udp_checksum()).then(|| {

@@ -31,7 +31,7 @@ impl Toeplitz {
         Self(key.windows(5).take(MAX_INPUT).map(expand).collect())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn hash(&self, frame: &Frame<'_>, with_ports: bool) -> u32 {
         let hash_at = |position: usize, bytes: &[u8]| {
             let tables = self.0[position..].iter();

@@ -68,7 +68,7 @@ impl Counters {
     }
 
     /// `missed`: the frame was lost in the packet buffer, not at its queue.
-    #[inline]
+    #[inline(always)]
     pub fn received(
         &mut self,
         core: &Core,

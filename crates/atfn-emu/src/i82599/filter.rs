@@ -21,7 +21,7 @@ impl Filter {
         self.key = None;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn classify(&mut self, core: &Core, frame: &Frame<'_>) -> Result<Route, DropCause> {
         if !accepts_address(core, frame) || !accepts_vlan(core, frame) {
             return Err(DropCause::Filtered);
@@ -45,7 +45,7 @@ fn table_has(core: &Core, table: u32, bit: u16) -> bool {
     core.regs.get(table + 4 * u32::from(bit >> 5 & 0x7F)) >> (bit & 0x1F) & 1 != 0
 }
 
-#[inline]
+#[inline(always)]
 fn accepts_address(core: &Core, frame: &Frame<'_>) -> bool {
     let cast = frame.cast();
     let promiscuous = match cast {
@@ -80,7 +80,7 @@ fn longest_frame(core: &Core, frame: &Frame<'_>) -> usize {
     if frame.vlan.is_some() { limit } else { limit.saturating_sub(4) }
 }
 
-#[inline]
+#[inline(always)]
 fn hashed_fields(core: &Core, frame: &Frame<'_>) -> Option<Hashed> {
     let mrqc = core.regs.get(MRQC);
     let [addresses, tcp, udp] = match frame.network {

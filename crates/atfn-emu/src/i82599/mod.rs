@@ -305,12 +305,12 @@ impl Model for I82599 {
             && core.regs.get(SECRXCTRL) & SEC_PATH_HALTED == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn classify(&mut self, core: &mut Core, frame: &Frame<'_>) -> Result<Route, DropCause> {
         self.mac.filter.classify(core, frame)
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         core: &mut Core,
@@ -334,7 +334,7 @@ impl Model for I82599 {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(
         &mut self,
         core: &mut Core,

@@ -75,7 +75,7 @@ impl RxQueue {
         core.regs.get(self.block + SRRCTL) & SRRCTL_DROP != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deliver(
         &mut self,
         core: &mut Core,
@@ -146,7 +146,7 @@ impl RxQueue {
 }
 
 /// The first word: RSS type, packet type and hash.
-#[inline]
+#[inline(always)]
 fn summary(core: &Core, frame: &Frame<'_>, route: Route) -> u64 {
     let network = match frame.network {
         Network::Ipv4 => 0x10,
@@ -173,7 +173,7 @@ fn summary(core: &Core, frame: &Frame<'_>, route: Route) -> u64 {
     packet_type | rss_type | if reported { u64::from(hash) << 32 } else { 0 }
 }
 
-#[inline]
+#[inline(always)]
 fn checksum_status(frame: &Frame<'_>) -> u64 {
     let bits = |ok, checked, error| match ok {
         Some(true) => checked,

@@ -16,6 +16,9 @@ struct Arguments {
     /// How many bursts of 128 frames each row's median is taken over.
     #[arg(long, default_value_t = 4000)]
     bursts: usize,
+    /// Only this row, from 0, as for a profile.
+    #[arg(long)]
+    row: Option<usize>,
 }
 
 /// Nanoseconds per frame to receive, generating it included, and to transmit.
@@ -46,15 +49,16 @@ fn measure(chip: &str, bytes: usize, rss: bool, bursts: usize) -> Result<[f64; 2
 }
 
 fn main() -> Result<()> {
-    let Arguments { bursts } = Arguments::parse();
+    let Arguments { bursts, row } = Arguments::parse();
     let mut table = Table::new(["Chip", "Frames", "Receive, ns", "Transmit, ns"]);
-    for chip in ["82599", "x710"] {
-        for (bytes, rss) in [(60, false), (60, true), (1514, false)] {
-            let [receive, transmit] =
-                measure(chip, bytes, rss, bursts)?.map(|ns| format!("{ns:.0}"));
-            let frames = format!("{bytes} bytes{}", if rss { ", RSS" } else { "" });
-            table.row([chip.into(), frames, receive, transmit]);
-        }
+    let kinds = [(60, false), (60, true), (1514, false)];
+    let rows = ["82599", "x710"].into_iter().flat_map(|chip| kinds.map(|kind| (chip, kind)));
+    for (_, (chip, (bytes, rss))) in
+        rows.enumerate().filter(|&(at, _)| row.is_none_or(|row| row == at))
+    {
+        let [receive, transmit] = measure(chip, bytes, rss, bursts)?.map(|ns| format!("{ns:.0}"));
+        let frames = format!("{bytes} bytes{}", if rss { ", RSS" } else { "" });
+        table.row([chip.into(), frames, receive, transmit]);
     }
     println!("{table}");
     Ok(())
