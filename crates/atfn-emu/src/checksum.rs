@@ -23,7 +23,13 @@ impl Sum {
         Self(self.0 + u128::from((number as u32).swap_bytes()))
     }
 
-    /// What goes into the checksum field: zeros if a right checksum was among the summed bytes.
+    /// Whether a right checksum was among the summed bytes.
+    #[inline]
+    pub fn is_right(self) -> bool {
+        self.finish() == [0; 2]
+    }
+
+    /// What goes into the checksum field.
     #[inline]
     pub fn finish(self) -> [u8; 2] {
         let (sum, carry) = (self.0 as u64).overflowing_add((self.0 >> 64) as u64);

@@ -170,36 +170,32 @@ impl Core {
     }
 
     /// Sends the gathered frame. Every transmitted frame passes here, with its queue.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, queue: u16, offload: &Offload) -> Sent {
+        if !offload.is_none() || self.gathered < MIN_FRAME {
+            return self.finish_and_send(queue, offload);
+        }
+        let frame = &self.gathering[..self.gathered];
+        let outcome = self.egress.send_or_loop(frame, self.wire_now, self.loopback);
+        self.stats.count_sent(queue, frame.len(), outcome);
+        Sent { frames: 1, bytes: frame.len() as u64, cast: Cast::of(frame) }
+    }
+
+    fn finish_and_send(&mut self, queue: u16, offload: &Offload) -> Sent {
         let frame = &self.gathering[..self.gathered];
         let mut sent = Sent { cast: Cast::of(frame), ..Sent::default() };
-        let mut emit = |frame: &[u8]| {
-            let mut padded;
-            let frame = if frame.len() < MIN_FRAME {
-                padded = [0; MIN_FRAME];
-                padded[..frame.len()].copy_from_slice(frame);
-                &padded
-            } else {
-                frame
-            };
-            sent.frames += 1;
-            sent.bytes += frame.len() as u64;
-            if self.loopback {
-                self.egress.looped.push(frame);
-            } else if let Err(cause) = self.egress.send(frame, self.wire_now) {
-                return self.stats.count_drop(cause);
-            }
-            self.stats.count_sent(queue, frame.len());
-        };
-        if offload.is_none() {
-            emit(frame);
-        } else if let Err(why) = offload.check(frame) {
+        if let Err(why) = offload.check(frame) {
             self.violate(Rule::Descriptor, format_args!("Tx queue {queue}: {why}"));
             self.drop_frame(DropCause::BadTransmit);
-        } else {
-            offload.apply(frame, &mut self.segment, emit);
+            return sent;
         }
+        offload.apply(frame, &mut self.segment, |frame| {
+            frame.resize(frame.len().max(MIN_FRAME), 0);
+            sent.frames += 1;
+            sent.bytes += frame.len() as u64;
+            let outcome = self.egress.send_or_loop(frame, self.wire_now, self.loopback);
+            self.stats.count_sent(queue, frame.len(), outcome);
+        });
         sent
     }
 }

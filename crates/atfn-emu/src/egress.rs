@@ -23,6 +23,20 @@ impl Egress {
     }
 
     #[inline]
+    pub fn send_or_loop(
+        &mut self,
+        frame: &[u8],
+        now: Duration,
+        loopback: bool,
+    ) -> Result<(), DropCause> {
+        if loopback {
+            self.looped.push(frame);
+            return Ok(());
+        }
+        self.send(frame, now)
+    }
+
+    #[inline]
     pub fn send(&mut self, frame: &[u8], now: Duration) -> Result<(), DropCause> {
         self.use_sink(|sink| sink.send(frame, now));
         if self.failed {

@@ -79,7 +79,7 @@ impl Faults {
     /// What is to be wrong with the frame that is being delivered.
     #[inline]
     pub fn take_rx(&mut self) -> Option<Fault> {
-        self.per_frame.pop_front()
+        if self.per_frame.is_empty() { None } else { self.per_frame.pop_front() }
     }
 
     /// Ends the faults that a reset cures.

@@ -55,11 +55,11 @@ pub(crate) struct Frame<'a> {
     pub transport: Option<Transport>,
     /// The source and then the destination address.
     pub addresses: &'a [u8],
-    ipv4_header: &'a [u8],
-    /// The transport header and what follows it, without padding.
-    segment: &'a [u8],
-    /// Whether `segment` and `addresses` are all that the transport checksum covers.
-    is_summable: bool,
+    /// The source and then the destination port; empty without a transport header.
+    ports: &'a [u8],
+    ip_checksum_ok: Option<bool>,
+    transport_checksum_ok: Option<bool>,
+    omits_udp_checksum: bool,
 }
 
 #[inline]
@@ -67,27 +67,25 @@ pub(crate) fn be16(bytes: &[u8], at: usize) -> u16 {
     u16::from_be_bytes([bytes[at], bytes[at + 1]])
 }
 
-// All of this is inlined into the receive pipeline, so that a `Frame` lives in registers.
 impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Self {
+        // Plain IPv4 gets a copy of the parser in which every offset is a constant.
+        if bytes.len() >= MIN_FRAME && bytes[TYPE_AT..TYPE_AT + 3] == [0x08, 0x00, 0x45] {
+            let mut frame = Self::unparsed(bytes, None);
+            frame.parse_ipv4(&bytes[TYPE_AT + 2..], 20);
+            return frame;
+        }
+        Self::parse_any(bytes)
+    }
+
+    #[inline(never)]
+    fn parse_any(bytes: &'a [u8]) -> Self {
         let vlan = (be16(bytes, TYPE_AT) == VLAN_TYPE).then(|| be16(bytes, TYPE_AT + 2));
         let type_at = if vlan.is_some() { TYPE_AT + 4 } else { TYPE_AT };
-        let mut frame = Self {
-            bytes,
-            vlan,
-            network: Network::Other,
-            has_options: false,
-            is_fragment: false,
-            transport: None,
-            addresses: &[],
-            ipv4_header: &[],
-            segment: &[],
-            is_summable: true,
-        };
-        let packet = &bytes[type_at + 2..];
+        let (mut frame, packet) = (Self::unparsed(bytes, vlan), &bytes[type_at + 2..]);
         match (be16(bytes, type_at), packet[0] >> 4) {
-            (0x0800, 4) => frame.parse_ipv4(packet),
+            (0x0800, 4) => frame.parse_ipv4(packet, usize::from(packet[0] & 0xF) * 4),
             (0x86DD, 6) => frame.parse_ipv6(packet),
             _ => {}
         }
@@ -95,13 +93,29 @@ impl<'a> Frame<'a> {
     }
 
     #[inline(always)]
-    fn parse_ipv4(&mut self, packet: &'a [u8]) {
-        let header_len = usize::from(packet[0] & 0xF) * 4;
-        if !(20..=packet.len()).contains(&header_len) {
+    fn unparsed(bytes: &'a [u8], vlan: Option<u16>) -> Self {
+        Self {
+            bytes,
+            vlan,
+            network: Network::Other,
+            has_options: false,
+            is_fragment: false,
+            transport: None,
+            addresses: &[],
+            ports: &[],
+            ip_checksum_ok: None,
+            transport_checksum_ok: None,
+            omits_udp_checksum: false,
+        }
+    }
+
+    #[inline(always)]
+    fn parse_ipv4(&mut self, packet: &'a [u8], header_len: usize) {
+        if header_len < 20 || header_len > packet.len() {
             return;
         }
         self.network = Network::Ipv4;
-        self.ipv4_header = &packet[..header_len];
+        self.ip_checksum_ok = Some(Sum::default().bytes(&packet[..header_len]).is_right());
         self.addresses = &packet[12..20];
         self.has_options = header_len > 20;
         self.is_fragment = be16(packet, 6) & 0x3FFF != 0;
@@ -110,7 +124,6 @@ impl<'a> Frame<'a> {
         }
     }
 
-    #[inline(always)]
     fn parse_ipv6(&mut self, packet: &'a [u8]) {
         const HOP_BY_HOP: u8 = 0;
         const ROUTING: u8 = 43;
@@ -118,11 +131,11 @@ impl<'a> Frame<'a> {
         const DESTINATION: u8 = 60;
         self.network = Network::Ipv6;
         self.addresses = &packet[8..40];
-        let (mut protocol, mut at) = (packet[6], 40);
+        let (mut protocol, mut at, mut is_routed) = (packet[6], 40, false);
         while matches!(protocol, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION) {
             self.has_options = true;
             self.is_fragment = protocol == FRAGMENT;
-            self.is_summable &= protocol != ROUTING;
+            is_routed |= protocol == ROUTING;
             match packet.get(at..at + 2) {
                 Some(&[next, len]) if !self.is_fragment => {
                     (protocol, at) = (next, at + 8 + 8 * usize::from(len));
@@ -131,18 +144,27 @@ impl<'a> Frame<'a> {
             }
         }
         self.parse_transport(protocol, packet, at, 40 + usize::from(be16(packet, 4)));
+        // The checksum covers the final destination, which is not in the header yet.
+        self.transport_checksum_ok.take_if(|_| is_routed);
     }
 
     #[inline(always)]
     fn parse_transport(&mut self, protocol: u8, packet: &'a [u8], start: usize, end: usize) {
-        self.is_summable &= end <= packet.len();
-        self.segment = packet.get(start..end.min(packet.len())).unwrap_or_default();
-        self.transport = match (protocol, self.segment.len()) {
-            (6, 20..) => Some(Transport::Tcp),
-            (17, 8..) => Some(Transport::Udp),
-            (132, 12..) => Some(Transport::Sctp),
-            _ => None,
+        let Some(segment) = packet.get(start..end.min(packet.len())) else { return };
+        let transport = match (protocol, segment.len()) {
+            (6, 20..) => Transport::Tcp,
+            (17, 8..) => Transport::Udp,
+            (132, 12..) => Transport::Sctp,
+            _ => return,
         };
+        (self.transport, self.ports) = (Some(transport), &segment[..4]);
+        self.omits_udp_checksum =
+            transport == Transport::Udp && self.network == Network::Ipv4 && be16(segment, 6) == 0;
+        if end <= packet.len() && transport != Transport::Sctp && !self.omits_udp_checksum {
+            let sum =
+                Sum::default().bytes(self.addresses).number(usize::from(protocol) + segment.len());
+            self.transport_checksum_ok = Some(sum.bytes(segment).is_right());
+        }
     }
 
     #[inline]
@@ -155,10 +177,9 @@ impl<'a> Frame<'a> {
         Cast::of(self.bytes)
     }
 
-    /// The source and then the destination port; empty without a transport header.
     #[inline]
     pub fn ports(&self) -> &'a [u8] {
-        if self.transport.is_some() { &self.segment[..4] } else { &[] }
+        self.ports
     }
 
     /// The frame in two pieces, with its outer tag left out.
@@ -171,27 +192,20 @@ impl<'a> Frame<'a> {
     }
 
     /// `None` unless the frame is IPv4.
-    #[inline(always)]
+    #[inline]
     pub fn ip_checksum_ok(&self) -> Option<bool> {
-        (self.network == Network::Ipv4)
-            .then(|| Sum::default().bytes(self.ipv4_header).finish() == [0; 2])
+        self.ip_checksum_ok
     }
 
     /// Whether this is UDP over IPv4 whose sender chose not to fill in a checksum.
     #[inline]
     pub fn omits_udp_checksum(&self) -> bool {
-        self.transport == Some(Transport::Udp)
-            && self.network == Network::Ipv4
-            && be16(self.segment, 6) == 0
+        self.omits_udp_checksum
     }
 
     /// `None` unless the frame has a TCP or UDP checksum that can be checked.
-    #[inline(always)]
+    #[inline]
     pub fn transport_checksum_ok(&self) -> Option<bool> {
-        let transport = self.transport.filter(|&transport| transport != Transport::Sctp)?;
-        (self.is_summable && !self.omits_udp_checksum()).then(|| {
-            let pseudo_header = Sum::default().bytes(self.addresses).number(transport as usize);
-            pseudo_header.number(self.segment.len()).bytes(self.segment).finish() == [0; 2]
-        })
+        self.transport_checksum_ok
     }
 }

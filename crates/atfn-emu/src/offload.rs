@@ -70,7 +70,7 @@ impl Offload {
     }
 
     /// Passes each finished frame to `emit`, building it in `out`. [`Self::check`] has passed.
-    pub fn apply(&self, frame: &[u8], out: &mut Vec<u8>, mut emit: impl FnMut(&[u8])) {
+    pub fn apply(&self, frame: &[u8], out: &mut Vec<u8>, mut emit: impl FnMut(&mut Vec<u8>)) {
         let Some(Segmentation { header_len, mss }) = self.segment else {
             frame.clone_into(out);
             self.finish(out, Sum::default());

@@ -104,7 +104,10 @@ impl Stats {
     }
 
     #[inline]
-    pub(crate) fn count_sent(&mut self, queue: u16, len: usize) {
+    pub(crate) fn count_sent(&mut self, queue: u16, len: usize, outcome: Result<(), DropCause>) {
+        if let Err(cause) = outcome {
+            return self.count_drop(cause);
+        }
         self.tx_packets += 1;
         self.tx_bytes += len as u64;
         count_in(&mut self.tx_queue_packets, queue);

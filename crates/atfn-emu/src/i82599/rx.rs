@@ -82,25 +82,40 @@ impl RxQueue {
         frame: &Frame<'_>,
         route: Route,
     ) -> Result<(), DropCause> {
-        let tag =
-            frame.vlan.filter(|_| core.regs.get(self.block + CONTROL) & RXDCTL_STRIP_VLAN != 0);
+        let last = [summary(core, frame, route), END_OF_PACKET | checksum_status(frame)];
         let keeps_crc = core.regs.get(HLREG0) & HLREG0_STRIP_CRC == 0;
-        let len = frame.bytes.len() + 4 * usize::from(keeps_crc) - 4 * usize::from(tag.is_some());
-        let descriptors = if len <= self.buffer_len { 1 } else { len.div_ceil(self.buffer_len) };
-        if !self.has_descriptors(core, descriptors) {
+        if frame.vlan.is_some() || keeps_crc || frame.bytes.len() > self.buffer_len {
+            return self.deliver_in_pieces(core, frame, keeps_crc, last);
+        }
+        if !self.has_descriptors(core, 1) {
             return Err(DropCause::NoDescriptor);
         }
-        let vlan = tag.map_or(0, |tag| VLAN_STRIPPED | u64::from(tag) << VLAN_SHIFT);
-        let last = [summary(core, frame, route), END_OF_PACKET | checksum_status(frame) | vlan];
-        let written = if descriptors == 1 && tag.is_none() && !keeps_crc {
-            self.fill(core, &[frame.bytes], last)
-        } else {
-            let [front, back] =
-                if tag.is_some() { frame.without_vlan() } else { [frame.bytes, &[]] };
-            let crc = keeps_crc.then(|| crc32fast::hash(frame.bytes).to_le_bytes());
-            self.scatter(core, [front, back, crc.as_slice().as_flattened()], last)
+        self.fill(core, &[frame.bytes], last).ok_or(DropCause::RxDma)
+    }
+
+    #[inline(never)]
+    fn deliver_in_pieces(
+        &mut self,
+        core: &mut Core,
+        frame: &Frame<'_>,
+        keeps_crc: bool,
+        mut last: [u64; 2],
+    ) -> Result<(), DropCause> {
+        let strips = core.regs.get(self.block + CONTROL) & RXDCTL_STRIP_VLAN != 0;
+        let [front, back] = match frame.vlan {
+            Some(tag) if strips => {
+                last[1] |= VLAN_STRIPPED | u64::from(tag) << VLAN_SHIFT;
+                frame.without_vlan()
+            }
+            _ => [frame.bytes, &[]],
         };
-        written.ok_or(DropCause::RxDma)
+        let crc = keeps_crc.then(|| crc32fast::hash(frame.bytes).to_le_bytes());
+        let pieces = [front, back, crc.as_slice().as_flattened()];
+        let len: usize = pieces.iter().map(|piece| piece.len()).sum();
+        if !self.has_descriptors(core, len.div_ceil(self.buffer_len)) {
+            return Err(DropCause::NoDescriptor);
+        }
+        self.scatter(core, pieces, last).ok_or(DropCause::RxDma)
     }
 
     /// Spreads the pieces of a frame over as many buffers as it takes.

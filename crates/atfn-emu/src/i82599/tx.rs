@@ -24,6 +24,7 @@ const DONE: u64 = 1 << 32;
 const CONTEXT_INDEX_SHIFT: u32 = 36;
 const IP_CHECKSUM: u64 = 1 << 40;
 const TRANSPORT_CHECKSUM: u64 = 1 << 41;
+const OFFLOADS: u64 = IP_CHECKSUM | TRANSPORT_CHECKSUM | SEGMENT | INSERT_VLAN;
 const PAYLOAD_SHIFT: u32 = 46;
 
 const SHORTEST: usize = 17;
@@ -143,6 +144,22 @@ impl TxQueue {
     /// Sends the gathered frame as its first descriptor's `command` says.
     #[inline]
     fn send(&self, core: &mut Core, counters: &mut Counters, command: u64) {
+        const PLAIN: u64 = ADVANCED | INSERT_CRC;
+        const DECIDING: u64 = PLAIN | OFFLOADS | !0 << PAYLOAD_SHIFT;
+        let len = core.gathered();
+        if command & DECIDING == PLAIN | (len as u64) << PAYLOAD_SHIFT
+            && (MIN_FRAME..=LONGEST).contains(&len)
+            && core.regs.get(HLREG0) & HLREG0_TX_CRC != 0
+        {
+            let sent = core.send(self.number, &Offload::default());
+            counters.sent(core, self.number, sent);
+        } else {
+            self.send_unusual(core, counters, command);
+        }
+    }
+
+    #[inline(never)]
+    fn send_unusual(&self, core: &mut Core, counters: &mut Counters, command: u64) {
         match self.check(core, command) {
             Ok(offload) => {
                 let sent = core.send(self.number, &offload);
@@ -185,7 +202,7 @@ impl TxQueue {
             let vlan = has(INSERT_VLAN).then_some((command >> 48) as u16);
             return Ok(Offload { vlan, ..Offload::default() });
         }
-        if !has(IP_CHECKSUM | TRANSPORT_CHECKSUM | SEGMENT | INSERT_VLAN) {
+        if !has(OFFLOADS) {
             return Ok(Offload::default());
         }
         let context = self.contexts[(command >> CONTEXT_INDEX_SHIFT & 1) as usize];
