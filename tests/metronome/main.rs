@@ -13,6 +13,7 @@ use ixy_nf::{
     Batch, Context, Handler, HandlerResult, MetricsServer, Poll, RunHandle, Runner, RunnerBuilder,
     Running, handler_fn,
 };
+use support::netns::{self, Chain};
 use support::{example, run, wait_until};
 
 fn builder() -> RunnerBuilder {
@@ -140,4 +141,29 @@ fn the_metrics_have_its_figures() {
     for name in ["info{sleeper=", "load{", "vacation_seconds_total{", "lost_races_total{"] {
         assert!(page.contains(&format!("\nixy_metronome_{name}")), "no {name} in {page}");
     }
+}
+
+fn carries_traffic_and_parks(chain: &Chain, kind: &str) {
+    let ports = ["left", "right"].map(|interface| format!("{kind}:{interface}"));
+    let running = chain.middle.enter(|| forward(builder().ports(ports)));
+    for _ in 0..2 {
+        wait_until_parked(&running.handle());
+        chain.check_traffic().unwrap();
+    }
+    running.handle().stop();
+    assert!(running.join().unwrap().is_balanced());
+}
+
+#[test]
+fn af_packet_ports_carry_traffic_and_park() {
+    netns::isolated(|| carries_traffic_and_parks(&Chain::new(), "af_packet"));
+}
+
+#[test]
+fn af_xdp_ports_carry_traffic_and_park() {
+    netns::isolated_as_root(|| {
+        let chain = Chain::new();
+        chain.disable_offloads();
+        carries_traffic_and_parks(&chain, "af_xdp");
+    });
 }
