@@ -64,7 +64,7 @@ impl Metronome {
             joins: queue.joins,
         });
         MetronomeReport {
-            sleeper: self.sleeper.get().copied().unwrap_or("none yet"),
+            sleeper: self.sleeper.get().copied().unwrap_or("none"),
             target_vacation_seconds: self.target.as_secs_f64(),
             long_timeout_seconds: self.scheduler.long_timeout().as_secs_f64(),
             parks: stats.parks,
@@ -111,7 +111,8 @@ impl<H: Handler> Source for Queues<'_, H> {
 #[cfg_attr(feature = "cli", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct MetronomeReport {
-    /// How the workers sleep: `hr_sleep`, the kernel module, or `nanosleep`.
+    /// How the workers sleep: `hr_sleep`, the kernel module, or `nanosleep`; `none` until one has
+    /// started.
     pub sleeper: &'static str,
     /// The mean vacation that was asked for.
     pub target_vacation_seconds: f64,
@@ -154,7 +155,7 @@ pub struct MetronomeQueueReport {
 impl fmt::Display for MetronomeReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (target, sleeper) = (self.target_vacation_seconds * 1e6, self.sleeper);
-        write!(f, "metronome: target {target:.0} µs, sleeps with {sleeper}, {} parks", self.parks)?;
+        write!(f, "metronome: target {target:.0} µs, sleeper {sleeper}, {} parks", self.parks)?;
         for queue in &self.queues {
             write!(
                 f,

@@ -3,14 +3,33 @@
 use anyhow::{Result, ensure};
 use xshell::cmd;
 
-use crate::lab::{Guest, Kernel, Lab};
+use crate::lab::Lab;
+use crate::lab::guest::{Card, Guest};
+use crate::lab::kernel::Kernel;
+
+pub use super::vfio::PROGRAMS;
+
+const TAINT: &str = "loading out-of-tree module taints kernel";
 
 pub fn run(lab: &Lab, kernel: Kernel) -> Result<()> {
     build(lab, kernel)?;
     lab.boot(&Guest {
         kernel,
-        expected_warnings: vec!["loading out-of-tree module taints kernel"],
+        cards: vec![Card::new("82599", 1)],
+        expected_warnings: vec![TAINT],
         ..Guest::new("kmod.sh")
+    })
+}
+
+/// On a clock that counts one instruction as a nanosecond, so that the host's load does not show.
+pub fn compare_sleepers(lab: &Lab) -> Result<()> {
+    build(lab, Kernel::V6_1)?;
+    lab.boot(&Guest {
+        cpus: 1,
+        iommu_bits: None,
+        qemu_arguments: vec!["-icount", "shift=0,sleep=off"],
+        expected_warnings: vec![TAINT],
+        ..Guest::new("kmod-precision.sh")
     })
 }
 

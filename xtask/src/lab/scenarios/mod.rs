@@ -58,6 +58,19 @@ pub const SCENARIOS: &[Scenario] = &[
         programs: &["--bin=atfn-emu"],
         run: |lab| stock::run(lab, "x710", "i40e"),
     },
-    Scenario { name: "kmod/6.1", programs: &[], run: |lab| kmod::run(lab, super::Kernel::V6_1) },
-    Scenario { name: "kmod/6.12", programs: &[], run: |lab| kmod::run(lab, super::Kernel::V6_12) },
+    Scenario {
+        name: "kmod/6.1",
+        programs: kmod::PROGRAMS,
+        run: |lab| kmod::run(lab, super::Kernel::V6_1),
+    },
+    Scenario {
+        name: "kmod/6.12",
+        programs: kmod::PROGRAMS,
+        run: |lab| kmod::run(lab, super::Kernel::V6_12),
+    },
+    Scenario {
+        name: "kmod/precision",
+        programs: &["--bin=metronome"],
+        run: kmod::compare_sleepers,
+    },
 ];

@@ -22,6 +22,12 @@ pub fn goal(bench: &Bench) -> Result<()> {
     let trials = [busy, metronome].map(|trial| Trial { step: Duration::from_secs(1), ..trial });
     let results = bench.compare(&trials)?;
     let (busy, metronome) = (results[0], results[1]);
+    let mut table = Table::new(["Policy"].into_iter().chain(Figures::HEADINGS));
+    for (name, figures) in [("Busy", busy), ("Metronome", metronome)] {
+        table.row([name.to_string()].into_iter().chain(figures.cells()));
+    }
+    println!("{table}");
+
     let miss = 100.0 * (metronome.vacation / TARGET_MICROS as f64 - 1.0).abs();
     let mut table = Table::new(["Figure", "Measured", "Goal: at most", "Met"]);
     for (name, measured, goal) in [

@@ -30,7 +30,7 @@ struct Arguments {
     in_namespace: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     /// How long each sleeper's sleeps really take
     Precision,
@@ -57,10 +57,10 @@ fn main() -> Result<()> {
     if in_namespace {
         return idle::measure();
     }
-    let cores = cores(2)?;
+    let cores = cores(if parts == [Part::Precision] { 1 } else { 2 })?;
     // The NIC's thread inherits this core.
     pin_to_core(cores[0])?;
-    let bench = Bench { worker_core: cores[1], rounds: rounds.into(), plots };
+    let bench = Bench { worker_core: cores[cores.len() - 1], rounds: rounds.into(), plots };
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         let value = part.to_possible_value();
         if let Some(title) = value.as_ref().and_then(|value| value.get_help()) {
