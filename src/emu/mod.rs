@@ -19,7 +19,7 @@ pub use atfn_emu::*;
 use self::device::Adapter;
 pub(crate) use self::options::{Options, build_all};
 use crate::port::PortName;
-use crate::{Device, Error, Pool, Port, PortConfig, Result};
+use crate::{Device, Error, FlowDirector, Pool, Port, PortConfig, Result};
 
 /// A software NIC that a driver can open. Clones refer to the same one.
 ///
@@ -41,12 +41,16 @@ use crate::{Device, Error, Pool, Port, PortConfig, Result};
 /// # Ok::<(), ixy_nf::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct SoftNic(Arc<Adapter>);
+pub struct SoftNic {
+    adapter: Arc<Adapter>,
+    /// Its name asked for Flow Director, which the driver has to turn on.
+    follows_transmit: bool,
+}
 
 impl SoftNic {
     /// Wraps a model, which messages will call `name`.
     pub fn new(name: &str, model: Nic) -> Self {
-        Self(Arc::new(Adapter::new(name, model)))
+        Self { adapter: Arc::new(Adapter::new(name, model)), follows_transmit: false }
     }
 
     /// Builds the NIC that a port name such as `emu:x710,gen=64` describes.
@@ -78,17 +82,21 @@ impl SoftNic {
     ///
     /// The settings are out of range, the pool is too small, or the model misbehaves.
     pub fn open(&self, pool: &Pool, config: &PortConfig) -> Result<Port> {
-        ixy_corec::open_device(self.device(), pool, config)
+        let mut config = config.clone();
+        if self.follows_transmit && config.flow_director == FlowDirector::Off {
+            config.flow_director = FlowDirector::FollowTransmit;
+        }
+        ixy_corec::open_device(self.device(), pool, &config)
     }
 
     /// The NIC as a driver sees it, to be wrapped in another [`Device`].
     pub fn device(&self) -> Arc<dyn Device> {
-        self.0.clone()
+        self.adapter.clone()
     }
 
     /// The model: its wire, its counts and its faults.
     pub fn model(&self) -> &Nic {
-        &self.0.model
+        &self.adapter.model
     }
 
     /// Lets the NIC transmit and receive once. Returns whether any frame moved.
@@ -98,7 +106,7 @@ impl SoftNic {
 
     /// Moves the NIC's clock on by `time`, and steps.
     pub fn advance(&self, time: Duration) -> bool {
-        self.0.step_to(self.0.now().saturating_add(time))
+        self.adapter.step_to(self.adapter.now().saturating_add(time))
     }
 
     /// Has the NIC stepped in real time from now on, by a thread that all of them share.
@@ -107,10 +115,11 @@ impl SoftNic {
     ///
     /// The thread cannot be started.
     pub fn run_in_background(&self) -> Result<()> {
-        if self.0.in_background.swap(true, Ordering::Relaxed) {
+        if self.adapter.in_background.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        stepper::add(&self.0).inspect_err(|_| self.0.in_background.store(false, Ordering::Relaxed))
+        stepper::add(&self.adapter)
+            .inspect_err(|_| self.adapter.in_background.store(false, Ordering::Relaxed))
     }
 
     /// Writes out the capture file, if there is one, and reports whatever has gone wrong so far.
@@ -120,12 +129,12 @@ impl SoftNic {
     /// The driver has broken a rule of the chip, or the source or the sink has failed.
     pub fn check(&self) -> Result<()> {
         self.model().flush();
-        self.0.check().and(self.0.check_wires())
+        self.adapter.check().and(self.adapter.check_wires())
     }
 }
 
 impl fmt::Debug for SoftNic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SoftNic").field(&self.0.name).finish()
+        f.debug_tuple("SoftNic").field(&self.adapter.name).finish()
     }
 }

@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::ops::RangeBounds;
 use std::path::{self, Path, PathBuf};
+use std::time::Duration;
 
+use atfn_emu::steering::{self, Release};
 use atfn_emu::wire::{CaptureSource, CaptureWriter, Generator, Tap, ensure_distinct};
 use atfn_emu::{Chip, Nic, NicBuilder};
 
@@ -12,7 +14,11 @@ use super::SoftNic;
 use crate::port::{PortName, invalid};
 use crate::{Error, ErrorKind, Result};
 
-const KNOWN: &[&str] = &["rx_pcap", "tx_pcap", "loop", "gen", "flows", "count", "rate", "tap"];
+const KNOWN: &[&str] =
+    &["rx_pcap", "tx_pcap", "loop", "gen", "flows", "count", "rate", "tap", "steering", "release"];
+
+/// How long `release=drain` waits for a worker that does not report.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Options {
@@ -26,6 +32,15 @@ pub(crate) struct Options {
     count: Option<u64>,
     rate: Option<u64>,
     tap: Option<String>,
+    steering: Option<Steering>,
+    release: Option<Release>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Steering {
+    Rss,
+    FlowDirector,
+    Atfn,
 }
 
 impl Options {
@@ -43,6 +58,8 @@ impl Options {
             count: name.take("count", "a number of frames", number(0..))?,
             rate: name.take("rate", "a number of frames a second above 0", number(1..))?,
             tap: name.take("tap", "an interface name", |name| Some(name.to_str()?.to_owned()))?,
+            steering: name.take("steering", "rss, flow-director or atfn", steering_of)?,
+            release: name.take("release", "a time in microseconds, or `drain`", release_of)?,
         };
         name.finish(KNOWN)?;
         options.check_combination()?;
@@ -53,6 +70,8 @@ impl Options {
         let (file, generator, tap) =
             (self.rx_pcap.is_some(), self.frame_len.is_some(), self.tap.is_some());
         let sources = [file, generator, tap].into_iter().filter(|&given| given).count();
+        let follows_senders = self.steering.is_some_and(|mode| mode != Steering::Rss);
+        let is_atfn = self.steering == Some(Steering::Atfn);
         let mistakes = [
             (sources > 1, "only one of `rx_pcap`, `gen` and `tap` can be the source"),
             (tap && self.tx_pcap.is_some(), "only one of `tx_pcap` and `tap` can be the sink"),
@@ -60,6 +79,8 @@ impl Options {
             (!generator && self.flows.is_some(), "`flows` needs `gen`"),
             (!generator && self.count.is_some(), "`count` needs `gen`"),
             (sources == 0 && self.rate.is_some(), "`rate` needs `rx_pcap`, `gen` or `tap`"),
+            (follows_senders && self.chip != Chip::I82599, "this `steering` needs emu:82599"),
+            (!is_atfn && self.release.is_some(), "`release` needs `steering=atfn`"),
         ];
         let mistake = mistakes.into_iter().find(|&(made, _)| made);
         mistake.map_or(Ok(()), |(_, cause)| Err(invalid(&self.label, cause)))
@@ -96,6 +117,11 @@ impl Options {
             let tap = Tap::open(name).map_err(|error| self.wire_error(error))?;
             nic = nic.source(Box::new(tap.clone())).sink(Box::new(tap));
         }
+        if self.steering == Some(Steering::Atfn) {
+            let mut config = steering::Config::default();
+            config.release = self.release.unwrap_or(config.release);
+            nic = nic.steering(config);
+        }
         Ok(self.rate.into_iter().fold(nic, NicBuilder::rate))
     }
 
@@ -104,7 +130,8 @@ impl Options {
             let sink = CaptureWriter::create(path).map_err(|error| self.wire_error(error))?;
             nic = nic.sink(Box::new(sink));
         }
-        SoftNic::build(&self.label, nic, index)
+        let follows_transmit = self.steering == Some(Steering::FlowDirector);
+        Ok(SoftNic { follows_transmit, ..SoftNic::build(&self.label, nic, index)? })
     }
 }
 
@@ -138,6 +165,22 @@ pub(super) fn chip_of(label: &str) -> Result<Chip> {
     chip.ok_or_else(|| {
         invalid(label, "not a software NIC").with_remedy("use emu:82599 or emu:x710")
     })
+}
+
+fn steering_of(value: &OsStr) -> Option<Steering> {
+    match value.to_str()? {
+        "rss" => Some(Steering::Rss),
+        "flow-director" => Some(Steering::FlowDirector),
+        "atfn" => Some(Steering::Atfn),
+        _ => None,
+    }
+}
+
+fn release_of(value: &OsStr) -> Option<Release> {
+    if value == "drain" {
+        return Some(Release::OnDrain { deadline: DRAIN_DEADLINE });
+    }
+    number(0..)(value).map(|micros| Release::Timer(Duration::from_micros(micros)))
 }
 
 fn is_same_output(one: &Path, other: &Path) -> bool {

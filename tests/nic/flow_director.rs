@@ -1,90 +1,117 @@
-//! What the 82599's driver tells Flow Director, and what it refuses.
+//! Flow Director, from the 82599's driver through its model to the queue that a frame reaches.
 
 use std::net::SocketAddrV4;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ixy_nf::emu::Chip;
-use ixy_nf::{ErrorKind, FlowAction, FlowDirector, FlowRule};
+use ixy_nf::{ErrorKind, FlowAction, FlowDirector, FlowRule, Rss};
 
-use crate::frames::{Protocol, packet};
+use crate::frames::{Protocol, VLAN, packet, tagged};
 use crate::rig::{Card, Rig, assert_fails, config, model};
 
-const EICS: u32 = 0x0808;
-const FDIRCTRL: u32 = 0xee00;
-const FDIRHASH: u32 = 0xee28;
-const FDIRCMD: u32 = 0xee2c;
+const FDIRFREE: u32 = 0xee38;
+const FDIRMATCH: u32 = 0xee58;
+const FDIRMISS: u32 = 0xee5c;
 const ENDS: [&str; 2] = ["66.9.149.187:2794", "161.142.100.80:1766"];
 const TCP_FLAGS: usize = 47;
 
-/// A chip that finishes each Flow Director command at once.
-fn card() -> Card {
-    Card::new(model(Chip::I82599).trace()).tamper(|offset, value| match offset {
-        FDIRCTRL => value | 1 << 3,
-        FDIRCMD => value & !3 | 1 << 2,
-        _ => value,
+/// RSS sends everything to queue 0.
+fn open(mode: FlowDirector) -> Rig {
+    let mut rss = Rss::default();
+    rss.table = vec![0];
+    Rig::with(Chip::I82599, |config| {
+        (config.flow_director, config.rss) = (mode, Some(rss));
+        (config.rx_queues, config.tx_queues) = (4, 8);
     })
 }
 
-fn open(card: Card, mode: FlowDirector) -> Rig {
-    let config =
-        config(|config| (config.flow_director, config.rx_queues, config.tx_queues) = (mode, 4, 8));
-    let rig = card.open(&config);
-    rig.model().take_trace();
-    rig
+/// The queue of each frame that arrives, in the order of the queues.
+fn queues(rig: &mut Rig, frames: &[Vec<u8>]) -> Vec<usize> {
+    rig.inject(frames);
+    let mut queues = Vec::new();
+    rig.poll(|queue, _| queues.push(queue));
+    queues
 }
 
-/// Each command since the last call, with the hash that went with it.
-fn commands(rig: &Rig) -> Vec<(u32, u32)> {
-    let (mut hash, mut commands) = (0, Vec::new());
-    for write in rig.model().take_trace() {
-        match write.offset {
-            FDIRHASH => hash = write.value,
-            FDIRCMD => commands.push((hash, write.value)),
-            _ => {}
-        }
-    }
-    commands
+fn queue_of(rig: &mut Rig, frame: &[u8]) -> usize {
+    rig.receive_one(frame, |_| ()).0
 }
 
 fn udp_rule(action: FlowAction) -> FlowRule {
     FlowRule::udp(ENDS[0].parse().unwrap(), ENDS[1].parse().unwrap(), action)
 }
 
-#[test]
-fn only_changed_rules_are_written_and_a_reset_restores_them() {
-    let rig = open(card(), FlowDirector::Rules);
-    let set = |rules: &[FlowRule]| {
-        rig.control.set_flow_rules(rules).unwrap();
-        commands(&rig)
-    };
-    // The bucket is the one that Linux computes for this flow.
-    assert_eq!(set(&[udp_rule(FlowAction::Queue(3))]), [(0x7fa, 0x03_8829)]);
-    assert_eq!(set(&[udp_rule(FlowAction::Queue(3))]), []);
-    assert_eq!(set(&[udp_rule(FlowAction::Drop)]), [(0x7fa, 0x7f_8a29)]);
-    rig.reset();
-    assert_eq!(commands(&rig), [(0x7fa, 0x7f_8a29)]);
-    assert_eq!(set(&[]), [(0x7fa, 3), (0x7fa, 2)]);
+fn client(port: u16) -> SocketAddrV4 {
+    SocketAddrV4::new([10, 0, 0, 1].into(), port)
 }
 
 #[test]
-fn rules_that_cannot_hold_are_refused_whole() {
-    let rig = open(card(), FlowDirector::Rules);
-    let from_port = |port| {
-        let source = SocketAddrV4::new([10, 0, 0, 1].into(), port);
-        FlowRule::tcp(source, ENDS[1].parse().unwrap(), FlowAction::Drop)
+fn a_rule_matches_its_flow_and_no_other() {
+    let mut rig = open(FlowDirector::Rules);
+    rig.control.set_flow_rules(&[udp_rule(FlowAction::Queue(3))]).unwrap();
+    let frame = packet(Protocol::Udp, ENDS[0], ENDS[1]);
+    assert_eq!(rig.receive_one(&frame, |frame| frame.rss_hash()), (3, Some(0x51cc_c178)));
+    assert_eq!(queue_of(&mut rig, &tagged(&frame, VLAN, 0xa007)), 3);
+    let others = [
+        packet(Protocol::Tcp, ENDS[0], ENDS[1]),
+        packet(Protocol::Other, ENDS[0], ENDS[1]),
+        packet(Protocol::Udp, ENDS[1], ENDS[0]),
+        packet(Protocol::Udp, "66.9.149.187:2795", ENDS[1]),
+        packet(Protocol::Udp, ENDS[0], "161.142.100.81:1766"),
+        // This one has the same hash.
+        packet(Protocol::Udp, "161.142.100.80:2794", "66.9.149.187:1766"),
+    ];
+    assert_eq!(queues(&mut rig, &others), [0; 6]);
+    assert_eq!([FDIRMATCH, FDIRMISS].map(|counter| rig.model().read32(counter)), [2, 6]);
+}
+
+#[test]
+fn a_rule_is_changed_outlasts_a_reset_and_is_removed() {
+    let mut rig = open(FlowDirector::Rules);
+    let frames = [packet(Protocol::Udp, ENDS[0], ENDS[1])];
+    rig.control.set_flow_rules(&[udp_rule(FlowAction::Queue(3))]).unwrap();
+    rig.control.set_flow_rules(&[udp_rule(FlowAction::Drop)]).unwrap();
+    assert_eq!(queues(&mut rig, &frames).len(), 0);
+    assert_eq!((rig.counters().rx_dropped.get("rx_filtered"), rig.counters().rx_packets), (1, 0));
+
+    rig.control.set_flow_rules(&[udp_rule(FlowAction::Queue(2))]).unwrap();
+    rig.reset();
+    assert_eq!(queues(&mut rig, &frames), [2]);
+    rig.control.set_flow_rules(&[]).unwrap();
+    assert_eq!(queues(&mut rig, &frames), [0]);
+    assert_eq!(rig.model().read32(FDIRFREE), 2046);
+}
+
+#[test]
+fn only_changed_rules_are_written() {
+    let config = config(|config| config.flow_director = FlowDirector::Rules);
+    let rig = Card::new(model(Chip::I82599).trace()).open(&config);
+    let writes = |action| {
+        rig.model().take_trace();
+        rig.control.set_flow_rules(&[udp_rule(action)]).unwrap();
+        rig.model().take_trace().len()
     };
-    let mut rules: Vec<_> = (0..2047).map(from_port).collect();
+    assert!(writes(FlowAction::Drop) > 0);
+    assert_eq!(writes(FlowAction::Drop), 0);
+}
+
+#[test]
+fn a_full_table_of_rules_holds_and_rules_that_cannot_are_refused_whole() {
+    let mut rig = open(FlowDirector::Rules);
+    let queue = |port| 1 + usize::from(port % 3);
+    let rule = |port| {
+        FlowRule::tcp(client(port), ENDS[1].parse().unwrap(), FlowAction::Queue(queue(port)))
+    };
+    let frame = |port| packet(Protocol::Tcp, &client(port).to_string(), ENDS[1]);
+    let rules: Vec<_> = (0..2047).map(rule).collect();
     assert_fails(rig.control.set_flow_rules(&rules), ErrorKind::Exhausted, "at most 2046");
     let result = rig.control.set_flow_rules(&[rules[0], udp_rule(FlowAction::Queue(4))]);
     assert_fails(result, ErrorKind::InvalidInput, "receive queue 4");
-    assert_eq!(commands(&rig), []);
+    assert_eq!(queue_of(&mut rig, &frame(0)), 0);
 
-    rules.pop();
-    rig.control.set_flow_rules(&rules).unwrap();
-    let mut numbers: Vec<_> = commands(&rig).iter().map(|(hash, _)| hash >> 16).collect();
-    numbers.sort_unstable();
-    assert_eq!(numbers, Vec::from_iter(0..2046));
+    rig.control.set_flow_rules(&rules[..2046]).unwrap();
+    assert!((0..2046).all(|port| queue_of(&mut rig, &frame(port)) == queue(port)));
+    rig.control.set_flow_rules(&rules[1..]).unwrap();
+    assert_eq!([0, 2046].map(|port| queue_of(&mut rig, &frame(port))), [0, queue(2046)]);
 }
 
 #[test]
@@ -103,9 +130,24 @@ fn rules_need_the_mode_and_the_chip() {
 }
 
 #[test]
-fn a_syn_and_every_twentieth_frame_point_replies_at_the_sender() {
-    let mut rig = open(card(), FlowDirector::FollowTransmit);
-    let syn = packet(Protocol::Tcp, ENDS[1], ENDS[0]);
+fn replies_follow_a_syn_over_both_versions_of_ip_and_in_a_vlan() {
+    let mut rig = open(FlowDirector::FollowTransmit);
+    for [far, near] in [ENDS, ["[3ffe:2501:200:1fff::7]:2794", "[3ffe:2501:200:3::1]:1766"]] {
+        let plain = [packet(Protocol::Tcp, near, far), packet(Protocol::Tcp, far, near)];
+        for [syn, reply] in [plain.clone(), plain.map(|frame| tagged(&frame, VLAN, 7))] {
+            assert_eq!(queue_of(&mut rig, &reply), 0);
+            rig.transmit(3, &[syn]);
+            assert_eq!(queue_of(&mut rig, &reply), 3);
+        }
+        assert_eq!(queue_of(&mut rig, &packet(Protocol::Udp, far, near)), 0);
+    }
+}
+
+#[test]
+fn a_connection_moves_with_its_twentieth_frame_unless_that_is_a_fin() {
+    let mut rig = open(FlowDirector::FollowTransmit);
+    let (syn, reply) =
+        (packet(Protocol::Tcp, ENDS[1], ENDS[0]), packet(Protocol::Tcp, ENDS[0], ENDS[1]));
     let [data, fin] = [0x10, 0x11].map(|flags| {
         let mut frame = syn.clone();
         frame[TCP_FLAGS] = flags;
@@ -113,30 +155,25 @@ fn a_syn_and_every_twentieth_frame_point_replies_at_the_sender() {
     });
     let mut send = |queue, frame: &Vec<u8>, count| {
         assert_eq!(rig.transmit(queue, &vec![frame.clone(); count]).len(), count);
-        commands(&rig)
+        queue_of(&mut rig, &reply)
     };
-    // The hash is the one that Linux computes for the reply.
-    assert_eq!(send(1, &syn, 1), [(0x543b_4cf3, 0x01_8849)]);
-    assert_eq!(send(6, &data, 59), [(0x543b_4cf3, 0x02_8849); 2]);
-    assert_eq!(send(6, &fin, 40), []);
-    assert_eq!(send(6, &packet(Protocol::Udp, ENDS[1], ENDS[0]), 40), []);
+    assert_eq!(send(1, &syn, 1), 1);
+    assert_eq!(send(6, &data, 19), 1);
+    assert_eq!(send(6, &data, 1), 2);
+    assert_eq!(send(3, &fin, 40), 2);
 }
 
 #[test]
-fn a_full_table_of_samples_is_emptied() {
-    let full = Arc::new(AtomicBool::new(false));
-    let seen = full.clone();
-    let card = card().tamper(move |offset, value| {
-        value | u64::from(offset == EICS && seen.swap(false, Ordering::Relaxed)) << 16
-    });
-    let mut rig = open(card, FlowDirector::FollowTransmit);
-    let restarts = |rig: &Rig| {
+fn a_table_of_samples_is_emptied_when_it_is_nearly_full() {
+    let mut rig = open(FlowDirector::FollowTransmit);
+    let syn = |port| packet(Protocol::Tcp, ENDS[1], &client(port).to_string());
+    let reply = |port| packet(Protocol::Tcp, &client(port).to_string(), ENDS[1]);
+    let mut sample = |ports: std::ops::Range<u16>, watched| {
+        rig.transmit(1, &ports.map(syn).collect::<Vec<_>>());
         rig.control.check().unwrap();
-        rig.model().take_trace().iter().filter(|write| write.offset == FDIRCTRL).count()
+        queue_of(&mut rig, &reply(watched))
     };
-    assert_eq!(restarts(&rig), 0);
-    full.store(true, Ordering::Relaxed);
-    assert_eq!(restarts(&rig), 1);
-    rig.transmit(0, &[packet(Protocol::Tcp, ENDS[1], ENDS[0])]);
-    assert_eq!(commands(&rig).len(), 1);
+    assert_eq!(sample(0..8100, 0), 1);
+    assert_eq!(sample(8100..8200, 0), 0);
+    assert_eq!(sample(0..1, 0), 1);
 }

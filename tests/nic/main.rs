@@ -21,6 +21,7 @@ macro_rules! on_both_chips {
     )*};
 }
 
+mod atfn;
 mod boards;
 mod checksums;
 mod counters;

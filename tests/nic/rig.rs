@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use ixy_nf::emu::{Chip, Nic, NicBuilder, SoftNic};
 use ixy_nf::{
-    Batch, Counters, Device, ErrorKind, Frame, Pool, PortConfig, PortControl, Result, RxQueue,
-    TxQueue, open_device,
+    Batch, Counters, Device, ErrorKind, Frame, Pool, Port, PortConfig, PortControl, Result,
+    RxQueue, TxQueue, open_device,
 };
 
 use crate::frames::OWN_ADDRESS;
@@ -47,7 +47,11 @@ impl Card {
 
     /// Opens the port, and gives its link time to come up.
     pub fn open(self, config: &PortConfig) -> Rig {
-        let mut port = open_device(self.device.clone(), &self.pool, config).unwrap();
+        let port = open_device(self.device.clone(), &self.pool, config).unwrap();
+        self.with_port(port, config)
+    }
+
+    pub fn with_port(self, mut port: Port, config: &PortConfig) -> Rig {
         self.nic.advance(LINK_TIME);
         Rig {
             control: port.control(),

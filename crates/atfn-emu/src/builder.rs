@@ -3,7 +3,6 @@
 use std::str::FromStr;
 use std::{fmt, io};
 
-use crate::Nic;
 use crate::core::Core;
 use crate::engine::{Engine, Function};
 use crate::i82599::I82599;
@@ -13,6 +12,7 @@ use crate::pci::{ConfigSpace, Identity};
 use crate::registers::Image;
 use crate::wire::{Sink, Source};
 use crate::x710::X710;
+use crate::{Nic, steering};
 
 /// The chips that are modelled. They parse from, and display as, `82599` and `x710`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,6 +67,7 @@ pub struct NicBuilder {
     pub(crate) sink: Option<Box<dyn Sink>>,
     pub(crate) collect: bool,
     pub(crate) mapped: bool,
+    pub(crate) steering: Option<steering::Config>,
     device_id: Option<u16>,
     source: Option<Box<dyn Source>>,
     rate: Option<u64>,
@@ -83,6 +84,7 @@ impl NicBuilder {
             sink: None,
             collect: false,
             mapped: false,
+            steering: None,
             device_id: None,
             source: None,
             rate: None,
@@ -131,6 +133,12 @@ impl NicBuilder {
         Self { collect: true, ..self }
     }
 
+    /// Adds A-TFN to an 82599: a flow is received on queue `n` once transmit queue `n` sends for it,
+    /// modulo the number of receive queues. Drivers need not know.
+    pub fn steering(self, config: steering::Config) -> Self {
+        Self { steering: Some(config), ..self }
+    }
+
     /// Serves a driver that makes all its accesses straight to [`Nic::registers`], as DPDK's do.
     ///
     /// Its writes then take effect in the next [`Nic::step`] or [`Nic::skip`]. Reads have no
@@ -148,13 +156,16 @@ impl NicBuilder {
     ///
     /// # Errors
     ///
-    /// Fails for a rate of zero, a function beyond 7, or want of memory.
+    /// Fails for a rate of zero, a function beyond 7, steering on an X710, or want of memory.
     pub fn build(self) -> io::Result<Nic> {
         if self.rate == Some(0) {
             return Err(invalid("a rate of 0 sends nothing; give 1 or more, or no rate".into()));
         }
         if self.function > 7 {
             return Err(invalid(format!("PCI functions are 0 to 7, not {}", self.function)));
+        }
+        if self.steering.is_some() && self.chip != Chip::I82599 {
+            return Err(invalid(format!("the software {} has no A-TFN; use the 82599", self.chip)));
         }
         match self.chip {
             Chip::I82599 => self.assemble::<I82599>(),

@@ -10,6 +10,7 @@ use crate::frame::{Cast, MIN_FRAME};
 use crate::interrupts::Vectors;
 use crate::offload::Offload;
 use crate::registers::{Image, Registers};
+use crate::steering::Stage;
 use crate::{DropCause, Module, NicBuilder, Rule, Stats, Violation, pci};
 
 /// One mistake tends to repeat for every frame.
@@ -43,6 +44,7 @@ pub(crate) struct Core {
     pub dma: Dma,
     pub vectors: Vectors,
     pub egress: Egress,
+    pub steering: Option<Box<Stage>>,
     pub stats: Stats,
     pub violations: Vec<Violation>,
     /// The frame being transmitted is the first `gathered` bytes.
@@ -68,6 +70,7 @@ impl Core {
             dma: Dma::new(),
             vectors: Vectors::new(identity.vectors),
             egress: Egress::new(settings.sink.take(), settings.collect),
+            steering: settings.steering.as_ref().map(Stage::new),
             stats: Stats::default(),
             violations: Vec::new(),
             gathering: vec![0; MAX_GATHERED].into(),
@@ -172,6 +175,9 @@ impl Core {
     /// Sends the gathered frame. Every transmitted frame passes here, with its queue.
     #[inline(always)]
     pub fn send(&mut self, queue: u16, offload: &Offload) -> Sent {
+        if let Some(stage) = &mut self.steering {
+            stage.transmitted(self.wire_now, &self.gathering[..self.gathered], queue);
+        }
         if !offload.is_none() || self.gathered < MIN_FRAME {
             return self.finish_and_send(queue, offload);
         }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::core::Core;
 use crate::frame::Frame;
 use crate::ingress::{Ingress, WhenFull};
-use crate::model::Model;
+use crate::model::{Model, Route};
 use crate::pci::ConfigSpace;
+use crate::steering::Stage;
 use crate::{DropCause, Fault, RegisterWrite, Rule};
 
 /// The most frames that one step receives, so that transmit and register accesses get their turn.
@@ -69,6 +70,7 @@ pub(crate) trait Machine: Send {
     fn next_deadline(&self) -> Option<Duration>;
     fn receive_now(&mut self, frames: usize) -> usize;
     fn transmit_now(&mut self) -> usize;
+    fn finished(&mut self, queue: usize, next_id: u64);
     /// Whether the source would be asked for a frame in the next step.
     fn wants_frames(&self) -> bool;
 }
@@ -134,34 +136,66 @@ impl<M: Model> Engine<M> {
         (gone(core) - before) as usize
     }
 
+    fn release_held(&mut self) -> usize {
+        let does_dma = self.does_dma();
+        let release = |stage: &mut Stage, core: &mut Core| {
+            let receiving = does_dma && self.model.is_receiving(core);
+            stage.release(&mut self.model, core, receiving)
+        };
+        Stage::with(&mut self.function.core, release).unwrap_or(0)
+    }
+
     /// Returns how many frames were delivered or dropped.
     fn receive(&mut self, limit: usize, now: Option<Duration>) -> usize {
+        let released = self.release_held();
         if !self.hears_the_wire() {
             self.function.ingress.rest();
-            return 0;
+            return released;
         }
         let Function { core, ingress, .. } = &mut self.function;
-        ingress.offer(limit, now, |frame, full| arrive(&mut self.model, core, frame, full))
+        released
+            + ingress.offer(limit, now, |frame, full| arrive(&mut self.model, core, frame, full))
     }
 }
 
 /// The receive pipeline, which every frame of every chip passes. Returns false if the frame has to
 /// wait and be offered again.
-///
-/// Steering beyond RSS belongs between `classify` and `deliver`; it sees transmitted frames in
-/// [`Core::send`].
 #[inline]
 fn arrive<M: Model>(model: &mut M, core: &mut Core, bytes: &[u8], when_full: WhenFull) -> bool {
+    if core.steering.is_some() {
+        let steer =
+            |stage: &mut Stage, core: &mut Core| stage.arrive(model, core, bytes, when_full);
+        return Stage::with(core, steer) == Some(true);
+    }
     let frame = Frame::parse(bytes);
     let route = model.classify(core, &frame);
-    let queue = route.and_then(|route| model.deliver(core, &frame, route).map(|()| route.queue));
+    conclude(model, core, &frame, route, when_full) != Fate::Waiting
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Delivered,
+    Dropped,
+    Waiting,
+}
+
+/// The end of the pipeline: delivers or drops a frame, and counts it.
+#[inline(always)]
+pub(crate) fn conclude<M: Model>(
+    model: &mut M,
+    core: &mut Core,
+    frame: &Frame<'_>,
+    route: Result<Route, DropCause>,
+    when_full: WhenFull,
+) -> Fate {
+    let queue = route.and_then(|route| model.deliver(core, frame, route).map(|()| route.queue));
     match queue {
-        Ok(queue) => core.stats.count_received(queue, bytes.len()),
-        Err(DropCause::NoDescriptor) if when_full == WhenFull::Wait => return false,
+        Ok(queue) => core.stats.count_received(queue, frame.bytes.len()),
+        Err(DropCause::NoDescriptor) if when_full == WhenFull::Wait => return Fate::Waiting,
         Err(cause) => core.stats.count_drop(cause),
     }
-    model.count(core, &frame, route.ok(), queue.map(drop));
-    true
+    model.count(core, frame, route.ok(), queue.map(drop));
+    if queue.is_ok() { Fate::Delivered } else { Fate::Dropped }
 }
 
 impl<M: Model> Machine for Engine<M> {
@@ -230,7 +264,8 @@ impl<M: Model> Machine for Engine<M> {
         let Function { core, ingress, .. } = &self.function;
         let timer = self.model.next_deadline().filter(|_| !self.function.has_vanished());
         let timer = timer.map(|at| at.saturating_sub(core.now - core.wire_now));
-        timer.into_iter().chain(ingress.next_deadline()).min()
+        let held = core.steering.as_ref().and_then(|stage| stage.next_deadline());
+        timer.into_iter().chain(held).chain(ingress.next_deadline()).min()
     }
 
     fn receive_now(&mut self, frames: usize) -> usize {
@@ -247,6 +282,12 @@ impl<M: Model> Machine for Engine<M> {
         let frames = self.transmit();
         self.advance();
         frames
+    }
+
+    fn finished(&mut self, queue: usize, next_id: u64) {
+        if let Some(stage) = &mut self.function.core.steering {
+            stage.finished(&mut self.model, queue, next_id);
+        }
     }
 
     fn wants_frames(&self) -> bool {

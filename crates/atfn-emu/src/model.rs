@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::core::Core;
 use crate::frame::Frame;
 use crate::pci;
+use crate::ring::Ring;
 use crate::rss::Hashed;
 use crate::{AdminCommand, DropCause};
 
@@ -13,6 +14,8 @@ use crate::{AdminCommand, DropCause};
 pub(crate) struct Route {
     pub queue: u16,
     pub hash: Option<(u32, Hashed)>,
+    /// A Flow Director filter matched.
+    pub directed: bool,
 }
 
 /// One chip's registers and descriptor formats.
@@ -65,6 +68,11 @@ pub(crate) trait Model: Send + Sized + 'static {
         route: Option<Route>,
         outcome: Result<(), DropCause>,
     );
+
+    /// A running receive queue's ring, on a chip that can steer by A-TFN.
+    fn rx_ring(&mut self, _queue: u16) -> Option<Ring> {
+        None
+    }
 
     /// Writes back the receive descriptors that the chip would hold for a while.
     fn write_back_now(&mut self, _core: &mut Core) {}

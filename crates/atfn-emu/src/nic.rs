@@ -9,10 +9,10 @@ use std::time::Duration;
 use std::{fmt, io, mem, thread};
 
 use crate::dma::Window;
-use crate::engine::Machine;
+use crate::engine::{Function, Machine};
 use crate::fault::Faults;
 use crate::registers::Image;
-use crate::{Chip, Fault, NicBuilder, RegisterWrite, SourceStatus, Stats, Violation};
+use crate::{Chip, Fault, NicBuilder, RegisterWrite, SourceStatus, Stats, Violation, steering};
 
 /// A software NIC: one PCI function, which moves only when it is [stepped](Self::step).
 ///
@@ -208,7 +208,13 @@ impl Nic {
 
     /// How far the source has come.
     pub fn source_status(&self) -> SourceStatus {
-        self.lock().function().ingress.status()
+        let mut machine = self.lock();
+        let Function { core, ingress, .. } = machine.function();
+        let holds_frames = core.steering.as_ref().is_some_and(|stage| stage.stats().held > 0);
+        match ingress.status() {
+            SourceStatus::Drained if holds_frames => SourceStatus::Playing { progress: Some(1.0) },
+            status => status,
+        }
     }
 
     /// Flushes the sink. A failure goes to [`take_wire_error`](Self::take_wire_error).
@@ -228,6 +234,23 @@ impl Nic {
         let mut machine = self.lock();
         machine.function().core.cable = up;
         machine.skip(Duration::ZERO);
+    }
+}
+
+/// A-TFN, given [`NicBuilder::steering`].
+impl Nic {
+    /// Reports that the worker of a receive queue has handled every slot before `next_id`, which
+    /// lets [`OnDrain`](steering::Release::OnDrain) release frames in the next step.
+    ///
+    /// Ids grow by one a slot, and equal its index in the ring modulo the ring's size: pass a claim's
+    /// end. Make the first report before the second receive.
+    pub fn finished(&self, queue: usize, next_id: u64) {
+        self.lock().finished(queue, next_id);
+    }
+
+    /// What the engine has done since the last reset.
+    pub fn steering_stats(&self) -> Option<steering::Stats> {
+        self.lock().function().core.steering.as_ref().map(|stage| stage.stats())
     }
 }
 

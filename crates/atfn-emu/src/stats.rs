@@ -12,8 +12,10 @@ pub enum DropCause {
     Filtered,
     /// It was steered to a queue that is not running.
     QueueDisabled,
-    /// It was looped back while the receiver was off.
+    /// It was looped back, or held by A-TFN, while the receiver was off.
     ReceiverOff,
+    /// Its flow was moving, and A-TFN held as many frames as it may.
+    TooManyHeld,
     /// Its descriptor or buffer could not be reached.
     RxDma,
     /// It was transmitted with the link down.
@@ -25,12 +27,13 @@ pub enum DropCause {
 }
 
 impl DropCause {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::NoDescriptor,
         Self::Oversize,
         Self::Filtered,
         Self::QueueDisabled,
         Self::ReceiverOff,
+        Self::TooManyHeld,
         Self::RxDma,
         Self::LinkDown,
         Self::SinkFailed,
@@ -45,6 +48,7 @@ impl DropCause {
             Self::Filtered => "filtered",
             Self::QueueDisabled => "queue_disabled",
             Self::ReceiverOff => "receiver_off",
+            Self::TooManyHeld => "too_many_held",
             Self::RxDma => "rx_dma",
             Self::LinkDown => "link_down",
             Self::SinkFailed => "sink_failed",

@@ -36,7 +36,7 @@ impl Filter {
         });
         let hash = key.hash(frame, hashed == Hashed::Ports);
         let queue = core.regs.get(RETA + (hash & 0x7C)) >> (8 * (hash & 3)) & 0xF;
-        Ok(Route { queue: queue as u16, hash: Some((hash, hashed)) })
+        Ok(Route { queue: queue as u16, hash: Some((hash, hashed)), directed: false })
     }
 }
 

@@ -3,6 +3,7 @@
 mod counters;
 mod eeprom;
 mod filter;
+mod flow_director;
 mod interrupts;
 mod link;
 mod queues;
@@ -17,15 +18,18 @@ use std::time::Duration;
 use self::counters::Counters;
 use self::eeprom::Eeprom;
 use self::filter::{Filter, MRQC_MODE, MRQC_MODE_RSS};
+use self::flow_director::{FlowDirector, NEARLY_FULL};
 use self::interrupts::{Interrupts, LINK_CHANGE, VECTORS};
 use self::link::Link;
-use self::queues::{Direction, Queues, bits};
+use self::queues::{Direction, Queue, Queues, bits};
 use self::regs::*;
 use self::rx::RxQueue;
 use self::tx::TxQueue;
 use crate::core::Core;
 use crate::frame::Frame;
 use crate::model::{Model, Route};
+use crate::ring::Ring;
+use crate::steering::Stage;
 use crate::{DropCause, Fault, Rule, pci};
 
 /// From the start of a reset until its bit clears, and until the EEPROM is read and DMA is ready.
@@ -46,6 +50,7 @@ struct Mac {
     rx: Queues<RxQueue>,
     tx: Queues<TxQueue>,
     filter: Filter,
+    flow_director: FlowDirector,
     interrupts: Interrupts,
     counters: Counters,
     /// The queues that have received since interrupts were last looked at.
@@ -61,6 +66,7 @@ struct Mac {
 impl Mac {
     fn new(core: &mut Core) -> Self {
         core.loopback = false;
+        Stage::with(core, Stage::reset);
         let defaults = [
             (STATUS, STATUS_MASTER_ENABLED | u32::from(core.function & 1) << 2),
             (HLREG0, HLREG0_TX_CRC | HLREG0_STRIP_CRC | HLREG0_TX_PAD),
@@ -86,6 +92,7 @@ impl Mac {
             rx: Queues::new(),
             tx: Queues::new(),
             filter: Filter::default(),
+            flow_director: FlowDirector::default(),
             interrupts: Interrupts::new(),
             counters: Counters::default(),
             received: 0,
@@ -226,10 +233,11 @@ impl Model for I82599 {
             // Reading is what takes this semaphore.
             core.regs.set(SWSM, stored | SWSM_SMBI);
         }
-        let Mac { rx, tx, interrupts, counters, .. } = &mut self.mac;
+        let Mac { rx, tx, interrupts, counters, flow_director, .. } = &mut self.mac;
         (rx.read(offset).or_else(|| tx.read(offset)))
             .or_else(|| interrupts.read(core, offset))
             .or_else(|| counters.read(offset))
+            .or_else(|| flow_director.read(offset))
             .unwrap_or(stored)
     }
 
@@ -259,8 +267,12 @@ impl Model for I82599 {
                 Rule::Register,
                 format_args!("MRQC is {value:#x}; traffic classes and pools are not modelled"),
             ),
-            FDIRCTRL => core.regs.switch(FDIRCTRL, FDIRCTRL_READY, true),
-            FDIRCMD => core.regs.switch(FDIRCMD, FDIRCMD_COMMAND, false),
+            FDIRCTRL => self.mac.flow_director.write_control(core, value),
+            FDIRCMD => {
+                if self.mac.flow_director.write_command(core, value) {
+                    self.mac.interrupts.raise_other(NEARLY_FULL);
+                }
+            }
             EICR..=EIAM_EX => self.mac.interrupts.write(core, offset, value),
             own if (RSSRK..RSSRK + 4 * RSSRK_WORDS).contains(&own) => self.mac.filter.forget_key(),
             _ => {
@@ -307,7 +319,8 @@ impl Model for I82599 {
 
     #[inline(always)]
     fn classify(&mut self, core: &mut Core, frame: &Frame<'_>) -> Result<Route, DropCause> {
-        self.mac.filter.classify(core, frame)
+        let by_rss = self.mac.filter.classify(core, frame)?;
+        Ok(self.mac.flow_director.steer(core, frame, by_rss))
     }
 
     #[inline(always)]
@@ -342,7 +355,8 @@ impl Model for I82599 {
         route: Option<Route>,
         outcome: Result<(), DropCause>,
     ) {
-        let Mac { rx, blocking, counters, .. } = &mut self.mac;
+        let Mac { rx, blocking, counters, flow_director, .. } = &mut self.mac;
+        flow_director.count(route);
         let number = route.unwrap_or_default().queue;
         if outcome == Err(DropCause::NoDescriptor)
             && rx.get(number).is_some_and(|queue| !queue.drops_when_full(core))
@@ -350,6 +364,10 @@ impl Model for I82599 {
             blocking.get_or_insert(number);
         }
         counters.received(core, frame, number, outcome, blocking.is_some());
+    }
+
+    fn rx_ring(&mut self, queue: u16) -> Option<Ring> {
+        (queue < QUEUES).then(|| self.mac.rx.get(queue))?.map(|queue| *queue.ring())
     }
 
     fn transmit(&mut self, core: &mut Core) {

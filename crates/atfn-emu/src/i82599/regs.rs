@@ -91,9 +91,7 @@ pub const RSSRK: u32 = 0x0EB80;
 pub const RSSRK_WORDS: u32 = 10;
 pub const MRQC: u32 = 0x0EC80;
 pub const FDIRCTRL: u32 = 0x0EE00;
-pub const FDIRCTRL_READY: u32 = 1 << 3;
 pub const FDIRCMD: u32 = 0x0EE2C;
-pub const FDIRCMD_COMMAND: u32 = 3;
 
 pub const DMATXCTL: u32 = 0x04A80;
 pub const DMATXCTL_ENABLE: u32 = 1;

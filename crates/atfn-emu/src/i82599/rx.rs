@@ -12,6 +12,7 @@ use crate::{DropCause, Fault, Rule};
 // The second word of a descriptor that has been written back.
 const DONE: u64 = 1;
 const END_OF_PACKET: u64 = 1 << 1;
+const DIRECTED: u64 = 1 << 2;
 const VLAN_STRIPPED: u64 = 1 << 3;
 const UDP_CHECKED: u64 = 1 << 4;
 const TRANSPORT_CHECKED: u64 = 1 << 5;
@@ -82,7 +83,8 @@ impl RxQueue {
         frame: &Frame<'_>,
         route: Route,
     ) -> Result<(), DropCause> {
-        let last = [summary(core, frame, route), END_OF_PACKET | checksum_status(frame)];
+        let flags = END_OF_PACKET | if route.directed { DIRECTED } else { 0 };
+        let last = [summary(core, frame, route), flags | checksum_status(frame)];
         let keeps_crc = core.regs.get(HLREG0) & HLREG0_STRIP_CRC == 0;
         if frame.vlan.is_some() || keeps_crc || frame.bytes.len() > self.buffer_len {
             return self.deliver_in_pieces(core, frame, keeps_crc, last);

@@ -6,6 +6,8 @@
 //! packets until the old core must be done. [`Steering`] is that logic with no queues, threads or
 //! clock of its own, to put in front of any queues. Queue `n` belongs to core `n`.
 //!
+//! [`NicBuilder::steering`](crate::NicBuilder::steering) puts it into the software 82599.
+//!
 //! | When | Call |
 //! |---|---|
 //! | A packet arrives | [`route`](Steering::route); then [`delivered`](Steering::delivered) once it is in its queue, or [`hold`](Steering::hold) |
@@ -51,6 +53,7 @@ mod config;
 mod engine;
 mod handshakes;
 mod packet;
+mod stage;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -58,6 +61,7 @@ mod tests;
 pub use config::{Config, Release};
 pub use engine::{Delivery, Route, Stats, Steering};
 pub use packet::{Flow, Packet};
+pub(crate) use stage::Stage;
 
 /// Where a packet was put.
 #[derive(Debug, Clone, Copy)]

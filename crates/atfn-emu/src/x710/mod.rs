@@ -337,7 +337,7 @@ impl Model for X710 {
             return Err(DropCause::Filtered);
         }
         let (hash, entry) = firmware.steering.look_up(core, frame).unzip();
-        Ok(Route { queue: firmware.switch.main.queue(entry.unwrap_or(0)), hash })
+        Ok(Route { queue: firmware.switch.main.queue(entry.unwrap_or(0)), hash, directed: false })
     }
 
     #[inline]
