@@ -12,6 +12,8 @@ mod linux;
 mod memory;
 mod nic;
 mod offload;
+#[cfg(doctest)]
+mod ownership;
 pub mod pci;
 mod port;
 mod ring;

@@ -4,6 +4,8 @@
 //! epoch, one compare-and-swap claims a run of ids, and a bitmap marks the slots that are done.
 //! `docs/shared-queue.md` gives the rules, and the reason for each.
 
+#[cfg(test)]
+mod fake;
 #[cfg(all(test, loom))]
 mod loom_tests;
 #[cfg(all(test, not(loom)))]
