@@ -1,0 +1,211 @@
+//! `cargo xtask versus-dpdk`: our drivers and DPDK's, interleaved on the software NIC.
+
+mod bench;
+#[cfg_attr(not(dpdk), path = "no_dpdk.rs")]
+mod dpdk;
+mod floor;
+mod instructions;
+mod ours;
+
+use anyhow::{Result, ensure};
+use bench::{Case, Driver};
+use clap::{Parser, ValueEnum};
+use dpdk::Dpdk;
+use floor::Floor;
+use ixy_experiments::{Table, cache_line_round_trip, cores, median, percentile, pin_to_core};
+use ixy_nf::Simd;
+use ixy_nf::emu::Chip;
+use ours::Ours;
+use serde::Serialize;
+
+const CHIPS: [Chip; 2] = [Chip::I82599, Chip::X710];
+const SAMPLES: usize = 101;
+/// The most instructions that our AVX2 path may take for each frame, by burst.
+const CEILINGS: [(usize, f64); 3] = [(1, 400.0), (8, 80.0), (32, 40.0)];
+
+/// Times receive, touch and transmit for each frame, with every frame verified.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask versus-dpdk")]
+struct Options {
+    /// Print the rows as JSON, without instruction counts.
+    #[arg(long)]
+    json: bool,
+    /// Add long frames, a long ring, and the NIC on another core.
+    #[arg(long)]
+    all: bool,
+    /// Time nothing: check that both drivers pass traffic, and our instruction ceilings.
+    #[arg(long)]
+    check: bool,
+    /// Hold our side to these vector instructions.
+    #[arg(long)]
+    simd: Option<Path>,
+    #[arg(long, hide = true)]
+    under_callgrind: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Path {
+    Portable,
+    Avx2,
+}
+
+#[derive(Serialize)]
+struct Row {
+    chip: String,
+    burst: usize,
+    frame_bytes: usize,
+    ring_size: usize,
+    nic_on_other_core: bool,
+    ours_ns: f64,
+    dpdk_ns: f64,
+    floor_ns: f64,
+    /// The median of our time over DPDK's, and its 10th and 90th percentile.
+    ratio: f64,
+    ratio_spread: [f64; 2],
+    dpdk_functions: Option<String>,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let cores = cores(if options.all { 2 } else { 1 })?;
+    let cases = options.cases(cores.get(1).copied());
+    if options.check {
+        return options.check(&cases, cores[0]);
+    }
+    if options.under_callgrind {
+        return cases.iter().try_for_each(|case| {
+            let (mut ours, mut dpdk) = options.open(case, cores[0])?;
+            instructions::run(&mut ours, case).and_then(|()| instructions::run(&mut dpdk, case))
+        });
+    }
+    if options.all {
+        let round_trip = cache_line_round_trip(cores[0], cores[1])?;
+        eprintln!("A cache line's round trip between the cores takes {round_trip:?}.");
+    }
+    pin_to_core(cores[0])?;
+    let rows = cases.iter().map(|case| options.measure(case, cores[0]));
+    let rows = rows.collect::<Result<Vec<_>>>()?;
+    if options.json {
+        println!("{}", serde_json::to_string_pretty(&rows)?);
+    } else {
+        let counts = instructions::is_available().then(|| options.count(&cases)).transpose()?;
+        print!("{}", table(&rows, &counts.unwrap_or_default()));
+    }
+    Ok(())
+}
+
+impl Options {
+    fn cases(&self, other_core: Option<usize>) -> Vec<Case> {
+        let for_chip = |chip| {
+            let plain = Case::new(chip, 32);
+            let variants = [
+                Case { frame_bytes: 1500, ..plain },
+                Case { ring_size: 4096, ..plain },
+                Case { nic_core: other_core, ..plain },
+            ];
+            let bursts = [Case::new(chip, 1), Case::new(chip, 8), plain];
+            bursts.into_iter().chain(variants.into_iter().filter(|_| self.all))
+        };
+        CHIPS.into_iter().flat_map(for_chip).collect()
+    }
+
+    fn open(&self, case: &Case, core: usize) -> Result<(Ours, Dpdk)> {
+        let simd = match self.simd {
+            Some(Path::Portable) => Simd::Portable,
+            Some(Path::Avx2) => Simd::Avx2,
+            None => Simd::Best,
+        };
+        let drivers = (Ours::open(case, case.nic()?, simd)?, Dpdk::open(case, case.nic()?, core)?);
+        drivers.0.settle();
+        drivers.1.settle();
+        Ok(drivers)
+    }
+
+    fn measure(&self, case: &Case, core: usize) -> Result<Row> {
+        let (mut ours, mut dpdk) = self.open(case, core)?;
+        let (mut floor, dpdk_functions) = (Floor::open(case, case.nic()?)?, dpdk.burst_functions());
+        floor.settle();
+        let drivers: [&mut dyn Driver; 3] = [&mut ours, &mut dpdk, &mut floor];
+        let rounds = if case.burst == 1 { 4096 } else { 128 };
+        let mut samples = vec![[0.0; 3]; SAMPLES];
+        for (number, sample) in samples.iter_mut().enumerate() {
+            for index in (0..3).map(|turn| (turn + number) % 3) {
+                // Each driver first gets its own data back into the caches.
+                bench::time(drivers[index], case, rounds / 2)?;
+                sample[index] = bench::time(drivers[index], case, rounds)?;
+            }
+        }
+        let [ours_ns, dpdk_ns, floor_ns] =
+            [0, 1, 2].map(|index| median(samples.iter().map(|sample| sample[index])));
+        let ratios = samples.iter().map(|sample| sample[0] / sample[1]);
+        Ok(Row {
+            chip: case.chip.to_string(),
+            burst: case.burst,
+            frame_bytes: case.frame_bytes,
+            ring_size: case.ring_size,
+            nic_on_other_core: case.nic_core.is_some(),
+            ours_ns,
+            dpdk_ns,
+            floor_ns,
+            ratio: median(ratios.clone()),
+            ratio_spread: [10.0, 90.0].map(|percent| percentile(ratios.clone(), percent)),
+            dpdk_functions,
+        })
+    }
+
+    fn count(&self, cases: &[Case]) -> Result<Vec<[f64; 2]>> {
+        let portable = matches!(self.simd, Some(Path::Portable)).then_some("--simd=portable");
+        let arguments: Vec<_> = self.all.then_some("--all").into_iter().chain(portable).collect();
+        instructions::count(cases.len(), &arguments)
+    }
+
+    fn check(&self, cases: &[Case], core: usize) -> Result<()> {
+        for case in cases {
+            let (mut ours, mut dpdk) = self.open(case, core)?;
+            bench::time(&mut ours, case, 2000)?;
+            bench::time(&mut dpdk, case, 2000)?;
+        }
+        for (case, [ours, dpdk]) in cases.iter().zip(self.count(cases)?) {
+            let Case { chip, burst, .. } = case;
+            println!("{chip} at burst {burst}: {ours:.1} instructions a frame (DPDK: {dpdk:.1})");
+            for (_, ceiling) in CEILINGS.iter().filter(|(at, _)| at == burst) {
+                ensure!(ours <= *ceiling, "that is over the ceiling of {ceiling}");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn table(rows: &[Row], counts: &[[f64; 2]]) -> Table {
+    let mut table = Table::new([
+        "Chip",
+        "Case",
+        "Ours, ns",
+        "DPDK, ns",
+        "Ratio (p10-p90)",
+        "Floor, ns",
+        "Instructions, ours / DPDK",
+        "DPDK's functions",
+    ]);
+    for (index, row) in rows.iter().enumerate() {
+        let case = match row {
+            Row { burst: 1, .. } => "trickle".to_owned(),
+            Row { nic_on_other_core: true, .. } => "NIC on the other core".to_owned(),
+            Row { frame_bytes: bytes @ 61.., .. } => format!("{bytes} bytes"),
+            Row { ring_size: slots @ 513.., .. } => format!("{slots} slots"),
+            Row { burst, .. } => format!("burst {burst}"),
+        };
+        let [low, high] = row.ratio_spread;
+        table.row([
+            row.chip.clone(),
+            case,
+            format!("{:.2}", row.ours_ns),
+            format!("{:.2}", row.dpdk_ns),
+            format!("{:.2} ({low:.2}-{high:.2})", row.ratio),
+            format!("{:.2}", row.floor_ns),
+            counts.get(index).map_or("-".into(), |[ours, dpdk]| format!("{ours:.0} / {dpdk:.0}")),
+            row.dpdk_functions.clone().unwrap_or("-".into()),
+        ]);
+    }
+    table
+}

@@ -1,0 +1,28 @@
+//! Stands in for `dpdk` where that is not installed, so that the workspace builds everywhere.
+
+use anyhow::{Result, bail};
+use ixy_nf::emu::{Nic, NicBuilder};
+
+use crate::bench::{Case, Driver};
+
+pub enum Dpdk {}
+
+impl Dpdk {
+    pub fn open(_: &Case, _: NicBuilder, _core: usize) -> Result<Self> {
+        bail!("DPDK 22.11 is not installed; on Debian 12, install libdpdk-dev and pkg-config")
+    }
+
+    pub fn burst_functions(&self) -> Option<String> {
+        match *self {}
+    }
+}
+
+impl Driver for Dpdk {
+    fn nic(&self) -> &Nic {
+        match *self {}
+    }
+
+    fn forward(&mut self, _frames: usize) -> Result<usize> {
+        match *self {}
+    }
+}
