@@ -59,7 +59,9 @@ impl Sink for Verifier {
             {
                 Ok(())
             }
-            _ => Err(io::Error::other("a frame was lost, reordered or not changed as it should be")),
+            _ => {
+                Err(io::Error::other("a frame was lost, reordered or not changed as it should be"))
+            }
         }
     }
 }

@@ -37,12 +37,13 @@ impl Floor {
         let spy = Arc::new(Spy { device: nic.device(), seen: Mutex::default() });
         let port = ixy_nf::open_device(spy.clone(), &pool, &config)?;
         let seen = spy.seen.lock().unwrap();
-        let (&[pool, rx, tx, ..], &[rx_tail, tx_tail, ..]) = (&seen.memory[..], &seen.tails[..]) else {
-            bail!("the driver did not map a pool and two rings");
+        let &[(rx_tail, rx), (tx_tail, tx), ..] = &seen.tails[..] else {
+            bail!("the driver did not set up two rings");
         };
+        let [pool, rx, tx] = [rx - 1, rx, tx].map(|index| seen.memory[index]);
         let rx = rx.start as *const [AtomicU64; 2];
         let buffers = (0..case.ring_size).map(|slot| {
-            // SAFETY: the driver maps the receive ring second, and the port keeps it alive.
+            // SAFETY: this is the receive ring, which the port keeps alive.
             let address = unsafe { &*rx.add(slot) }[0].load(Relaxed);
             (address, (pool.start + (address - pool.address) as usize) as *mut u8)
         });
@@ -102,7 +103,9 @@ impl Driver for Floor {
     /// Each closure makes a transmit descriptor's second word from a received one's.
     fn forward(&mut self, frames: usize) -> Result<usize> {
         Ok(if self.case.chip == Chip::I82599 {
-            self.forward_with(frames, |status| 0x2330_0000 | ((status >> 32 & 0xffff) * (1 << 46 | 1)))
+            self.forward_with(frames, |status| {
+                0x2330_0000 | ((status >> 32 & 0xffff) * (1 << 46 | 1))
+            })
         } else {
             self.forward_with(frames, |status| 0x50 | (status >> 38 & 0x3fff) << 34)
         })
@@ -118,7 +121,8 @@ struct Spy {
 #[derive(Default)]
 struct Seen {
     memory: Vec<Mapped>,
-    tails: Vec<u32>,
+    /// Each doorbell, and the memory mapped just before it: its ring. The pool comes before those.
+    tails: Vec<(u32, usize)>,
 }
 
 #[derive(Clone, Copy)]
@@ -153,7 +157,8 @@ unsafe impl Device for Spy {
     }
 
     fn doorbell(&self, offset: u32) -> ixy_nf::Result<&AtomicU32> {
-        self.seen.lock().unwrap().tails.push(offset);
+        let seen = &mut *self.seen.lock().unwrap();
+        seen.tails.push((offset, seen.memory.len() - 1));
         self.device.doorbell(offset)
     }
 

@@ -26,7 +26,12 @@ impl Ours {
         config.simd = simd;
         let nic = SoftNic::new("ours", builder.build()?);
         let mut port = nic.open(&pool, &config)?;
-        Ok(Self { rx: port.rx_queue(0)?, tx: port.tx_queue(0)?, batch: pool.batch(case.asked()), nic })
+        Ok(Self {
+            rx: port.rx_queue(0)?,
+            tx: port.tx_queue(0)?,
+            batch: pool.batch(case.asked()),
+            nic,
+        })
     }
 }
 

@@ -15,7 +15,7 @@ use super::format::Format;
 use super::gate::Holder;
 use super::ixgbe::Sampler;
 #[cfg(target_arch = "x86_64")]
-use super::path::Avx2;
+use super::path::{Avx2, Avx512};
 use super::path::{Path, Portable};
 use super::rx::RxRing;
 use super::tx::TxRing;
@@ -35,7 +35,9 @@ impl Parts {
     /// A port on the best path that `simd` and the processor allow.
     pub fn into_port<F: Format>(self, pool: &Pool, simd: Simd) -> Port {
         #[cfg(target_arch = "x86_64")]
-        if simd >= Simd::Avx2 && is_x86_feature_detected!("avx2") {
+        if simd == Simd::Best && Avx512::is_worthwhile() {
+            return self.on_path::<F, Avx512>(pool);
+        } else if simd >= Simd::Avx2 && is_x86_feature_detected!("avx2") {
             return self.on_path::<F, Avx2>(pool);
         }
         let _ = simd;
@@ -65,7 +67,7 @@ pub(super) struct Nudge {
     doorbell: Doorbell,
     value: u32,
     /// When the next store is due. A model that is stepped by hand gets one on every empty poll.
-    due: Option<CachePadded<AtomicU64>>,
+    due: Option<Box<CachePadded<AtomicU64>>>,
 }
 
 impl Nudge {
@@ -73,7 +75,7 @@ impl Nudge {
     const INTERVAL_NS: u64 = 8_000;
 
     pub fn new(doorbell: Doorbell, value: u32, paced: bool) -> Self {
-        Self { doorbell, value, due: paced.then(CachePadded::default) }
+        Self { doorbell, value, due: paced.then(Box::default) }
     }
 
     #[inline(never)]
@@ -116,6 +118,7 @@ macro_rules! entered {
     ($path:ty $(, $features:literal)?) => {
         impl Entered for $path {
             $(#[target_feature(enable = $features)])?
+            #[inline(never)]
             unsafe fn recv<F: Format>(receiver: &Receiver, batch: &mut Batch) -> Result<usize> {
                 // SAFETY: the caller's promises.
                 match unsafe { receiver.ring.recv::<F, Self>(batch) } {
@@ -125,6 +128,7 @@ macro_rules! entered {
             }
 
             $(#[target_feature(enable = $features)])?
+            #[inline(never)]
             unsafe fn send<F: Format>(sender: &mut Sender, batch: &mut Batch) -> Result<usize> {
                 match sender.ring.enter() {
                     // SAFETY: the caller's promises.
@@ -139,6 +143,8 @@ macro_rules! entered {
 entered!(Portable);
 #[cfg(target_arch = "x86_64")]
 entered!(Avx2, "avx2");
+#[cfg(target_arch = "x86_64")]
+entered!(Avx512, "avx512f,avx512vl,bmi1,bmi2");
 
 /// The port has failed, or is in the middle of a reset.
 #[cold]
@@ -160,7 +166,14 @@ impl Receiver {
 impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
     fn recv(&self, batch: &mut Batch) -> Result<usize> {
         // SAFETY: the path was chosen for this processor, and `RxQueue` has checked the pool.
-        unsafe { P::recv::<F>(&self.0, batch) }
+        unsafe {
+            // A few frames are not worth setting the vector registers up for.
+            if self.0.ring.has_waiting(P::GROUP) {
+                P::recv::<F>(&self.0, batch)
+            } else {
+                Portable::recv::<F>(&self.0, batch)
+            }
+        }
     }
 
     fn ring_size(&self) -> usize {
@@ -185,7 +198,13 @@ impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
 impl<F: Format, P: Entered> TxBackend for OnPath<Sender, F, P> {
     fn send(&mut self, batch: &mut Batch) -> Result<usize> {
         // SAFETY: the path was chosen for this processor, and `TxQueue` has checked the pool.
-        unsafe { P::send::<F>(&mut self.0, batch) }
+        unsafe {
+            if batch.len() >= P::GROUP {
+                P::send::<F>(&mut self.0, batch)
+            } else {
+                Portable::send::<F>(&mut self.0, batch)
+            }
+        }
     }
 
     fn reclaim(&mut self, batch: &mut Batch) -> Result<usize> {

@@ -66,6 +66,14 @@ impl RxRing {
         Some(batch.len() - before)
     }
 
+    /// A hint that at least `count` frames wait.
+    #[inline(always)]
+    pub fn has_waiting(&self, count: usize) -> bool {
+        let last = self.ring.index(self.ring.next_id().wrapping_add(count as u64 - 1));
+        // SAFETY: the ring's indices are those of the descriptors.
+        is_done(unsafe { self.slots.all().get_unchecked(last) })
+    }
+
     /// About how many slots are ready, found by bisection since chips write back in order.
     pub fn backlog(&self) -> usize {
         let (start, room) = self.ring.window();
@@ -96,6 +104,16 @@ impl RxRing {
             descriptor[1].store(0, Relaxed);
         }
         frames as u64
+    }
+
+    /// How many of `wanted` buffers the batch's cache can get.
+    #[inline(never)]
+    fn restock(&self, batch: &mut Batch, wanted: usize) -> usize {
+        let in_hand = batch.cache().reserve(wanted);
+        if in_hand == 0 {
+            self.trouble.pool_empty.fetch_add(1, Relaxed);
+        }
+        in_hand
     }
 
     /// Keeps those of the `count` rows after the batch's end that hold a good frame.
@@ -138,6 +156,7 @@ impl Drop for RxRing {
     }
 }
 
+#[inline(always)]
 fn is_done(descriptor: &Descriptor) -> bool {
     descriptor[1].load(Acquire) & RX_DONE != 0
 }
@@ -154,11 +173,7 @@ impl<F: Format, P: Path> Slots for Access<'_, F, P> {
     fn ready(&mut self, index: usize, limit: usize) -> usize {
         // SAFETY: the ring keeps a run within its slots.
         let ready = unsafe { P::ready(self.rx.slots.all().as_ptr().add(index), limit) };
-        let in_hand = self.batch.cache().reserve(ready);
-        if in_hand == 0 && ready > 0 {
-            self.rx.trouble.pool_empty.fetch_add(1, Relaxed);
-        }
-        in_hand
+        if ready <= self.batch.cache().len() { ready } else { self.rx.restock(self.batch, ready) }
     }
 
     #[inline(always)]

@@ -112,13 +112,19 @@ impl Ring {
         self.index(to.wrapping_sub(1))
     }
 
+    /// The first unclaimed id.
+    #[inline(always)]
+    pub fn next_id(&self) -> u64 {
+        self.cursors.claimed.load(Acquire)
+    }
+
     /// The first unclaimed id, and how many slots from there on may be examined.
     ///
     /// A claimed slot looks ready until it is refilled, so a scan must never come round to one
     /// that has not been handed back.
     #[inline(always)]
     pub fn window(&self) -> (u64, usize) {
-        let claimed = self.cursors.claimed.load(Acquire);
+        let claimed = self.next_id();
         let handed_back = (self.cursors.released.load(Acquire) >> 1) & !(self.granule - 1);
         // `released` lacks the id's top bit, so the difference is a signed 63-bit number.
         let room = (handed_back.wrapping_add(self.size).wrapping_sub(claimed) << 1).cast_signed();

@@ -87,7 +87,8 @@ impl Dpdk {
         });
         let (known, _) = symbols.clone().find(|&(_, name)| name == "shim_forward")?;
         let load_address = shim_forward as *const () as usize - known;
-        let [rx, tx] = addresses.map(|at| symbols.clone().find(|symbol| symbol.0 == at - load_address));
+        let [rx, tx] =
+            addresses.map(|at| symbols.clone().find(|symbol| symbol.0 == at - load_address));
         Some(format!("{}, {}", rx?.1, tx?.1))
     }
 }

@@ -191,6 +191,22 @@ static const char *start(struct shim_port *port, uint16_t ring_size)
 	return NULL;
 }
 
+uint16_t i40e_recv_pkts_vec(void *, struct rte_mbuf **, uint16_t);
+uint16_t i40e_recv_pkts_vec_avx2(void *, struct rte_mbuf **, uint16_t);
+uint16_t i40e_xmit_pkts_vec_avx2(void *, struct rte_mbuf **, uint16_t);
+
+/* This version picks its AVX2 path only where it finds AVX-512 as well. */
+static void widen(uint16_t id)
+{
+	struct rte_eth_fp_ops *functions = &rte_eth_fp_ops[id];
+
+	if (functions->rx_pkt_burst == i40e_recv_pkts_vec &&
+	    __builtin_cpu_supports("avx2")) {
+		functions->rx_pkt_burst = i40e_recv_pkts_vec_avx2;
+		functions->tx_pkt_burst = i40e_xmit_pkts_vec_avx2;
+	}
+}
+
 const char *shim_open(struct shim_port **port, uint16_t device_id,
 		      void *registers, size_t len, uint16_t ring_size)
 {
@@ -200,7 +216,11 @@ const char *shim_open(struct shim_port **port, uint16_t device_id,
 	if (!*port)
 		return "allocate a port";
 	failed = probe(*port, device_id, registers, len);
-	return failed ? failed : start(*port, ring_size);
+	if (!failed)
+		failed = start(*port, ring_size);
+	if (!failed)
+		widen((*port)->id);
+	return failed;
 }
 
 void shim_close(struct shim_port *port)

@@ -15,6 +15,8 @@ const GROUP: usize = 8;
 pub(crate) struct Avx2;
 
 impl Path for Avx2 {
+    const GROUP: usize = GROUP;
+
     #[inline]
     #[target_feature(enable = "avx2")]
     unsafe fn ready(descriptors: *const Descriptor, limit: usize) -> usize {
@@ -24,7 +26,11 @@ impl Path for Avx2 {
             while count + GROUP <= limit && all_ready(descriptors.add(count)) {
                 count += GROUP;
             }
-            count + Portable::ready(descriptors.add(count), limit - count)
+            if count == limit {
+                count
+            } else {
+                count + Portable::ready(descriptors.add(count), limit - count)
+            }
         }
     }
 
@@ -41,8 +47,9 @@ impl Path for Avx2 {
                 suspect = _mm256_or_si256(suspect, group);
                 slot += GROUP;
             }
-            Portable::take::<F>(run.after(whole), refill.after(whole))
-                | (_mm256_testz_si256(suspect, suspect) == 0)
+            let suspect = _mm256_testz_si256(suspect, suspect) == 0;
+            suspect
+                | (whole < run.count && take_remainder::<F>(run.after(whole), refill.after(whole)))
         }
     }
 
@@ -55,9 +62,29 @@ impl Path for Avx2 {
             while slot + GROUP <= run.count && fill_group::<F>(run.after(slot)) {
                 slot += GROUP;
             }
-            slot + Portable::fill::<F>(run.after(slot))
+            if slot < run.count { slot + fill_remainder::<F>(run.after(slot)) } else { slot }
         }
     }
+}
+
+/// Out of line, like its sibling, to leave the registers to the vector loop.
+///
+/// # Safety
+///
+/// As for [`Path::take`].
+#[inline(never)]
+unsafe fn take_remainder<F: Format>(run: Run, refill: Refill) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { Portable::take::<F>(run, refill) }
+}
+
+/// # Safety
+///
+/// As for [`Path::fill`].
+#[inline(never)]
+unsafe fn fill_remainder<F: Format>(run: Run) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { Portable::fill::<F>(run) }
 }
 
 /// # Safety

@@ -3,10 +3,14 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod portable;
 
 #[cfg(target_arch = "x86_64")]
 pub(super) use avx2::Avx2;
+#[cfg(target_arch = "x86_64")]
+pub(super) use avx512::Avx512;
 pub(super) use portable::Portable;
 
 use super::format::{Descriptor, Format};
@@ -41,6 +45,9 @@ pub(super) struct Refill {
 
 /// Every path gives the same results. Each function needs the path's instruction set.
 pub(super) trait Path: 'static {
+    /// The fewest descriptors that it handles at once.
+    const GROUP: usize;
+
     /// The length of the unbroken run of written-back descriptors, at most `limit`.
     ///
     /// # Safety

@@ -8,6 +8,8 @@ use crate::nic::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
 pub(crate) struct Portable;
 
 impl Path for Portable {
+    const GROUP: usize = 1;
+
     #[inline(always)]
     unsafe fn ready(descriptors: *const Descriptor, limit: usize) -> usize {
         let mut count = 0;
