@@ -33,8 +33,10 @@ mod frames;
 mod interrupts;
 mod lifecycle;
 mod link;
+mod paths;
 mod rig;
 mod rss;
+mod sharing;
 #[path = "../support/mod.rs"]
 mod support;
 mod tampered;
