@@ -33,7 +33,9 @@ fn pool(criterion: &mut Criterion) {
     let mut halves = [pool.batch(BURST), pool.batch(BURST)];
     group.bench_function("split in two and join", |bencher| {
         bencher.iter(|| {
-            batch.distribute(&mut halves, |frame| Destination::Batch((frame[0] & 1).into())).unwrap();
+            batch
+                .distribute(&mut halves, |frame| Destination::Batch((frame[0] & 1).into()))
+                .unwrap();
             halves.iter_mut().for_each(|half| batch.append(half).unwrap());
         });
     });

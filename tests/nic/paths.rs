@@ -1,8 +1,8 @@
 //! Every instruction set gives the same results, on traffic that mixes all that the paths tell
 //! apart, at every length of batch and every position in the ring.
 
-use ixy_nf::emu::{Chip, Fault};
 use ixy_nf::emu::wire::{Generator, Next, Source};
+use ixy_nf::emu::{Chip, Fault};
 use ixy_nf::{Rss, Simd};
 
 use crate::rig::{Rig, TICK};
@@ -52,7 +52,9 @@ fn transcript(chip: Chip, simd: Simd) -> Vec<String> {
             assert!(batch.is_empty());
             rig.advance(TICK);
         }
-        lines.extend(rig.model().take_transmitted().iter().map(|frame| frame.escape_ascii().to_string()));
+        lines.extend(
+            rig.model().take_transmitted().iter().map(|frame| frame.escape_ascii().to_string()),
+        );
     }
     let counters = rig.control.counters();
     for cause in ["rx_bad_descriptor", "rx_oversize"] {
@@ -70,7 +72,10 @@ fn the_vector_paths_match_the_portable_one(chip: Chip) {
     let portable = transcript(chip, Simd::Portable);
     for simd in [Simd::Avx2, Simd::Best] {
         let vector = transcript(chip, simd);
-        portable.iter().zip(&vector).for_each(|(expected, got)| assert_eq!(got, expected, "{simd:?}"));
+        portable
+            .iter()
+            .zip(&vector)
+            .for_each(|(expected, got)| assert_eq!(got, expected, "{simd:?}"));
         assert_eq!(vector.len(), portable.len());
     }
 }

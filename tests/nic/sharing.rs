@@ -66,7 +66,8 @@ fn claims_have_no_gap_over_a_reset(chip: Chip) {
 
 fn an_empty_pool_leaves_frames_in_the_ring(chip: Chip) {
     let pool = Pool::builder().buffers(64 + 10).build().unwrap();
-    let mut rig = Card::with_pool(model(chip), pool).open(&config(|config| config.rx_ring_size = 64));
+    let mut rig =
+        Card::with_pool(model(chip), pool).open(&config(|config| config.rx_ring_size = 64));
     let (sent, mut kept) = (frames(40), Vec::new());
     rig.inject(&sent);
     rig.poll(|_, frame| kept.push(frame));

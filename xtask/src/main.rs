@@ -16,6 +16,12 @@ enum Task {
     Test,
     /// Check the drivers and the software NIC against Linux, in a virtual machine.
     Lab(lab::Options),
+    /// Time our drivers and DPDK's side by side.
+    #[command(disable_help_flag = true)]
+    VersusDpdk {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Run one of the programs in xtask/experiments/src/bin, optimised.
     Experiment {
         name: String,
@@ -30,6 +36,9 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test => test::run(&shell),
         Task::Lab(options) => lab::run(&shell, &options),
+        Task::VersusDpdk { arguments } => {
+            Ok(cmd!(shell, "cargo run --release -p ixy-versus-dpdk -- {arguments...}").run()?)
+        }
         Task::Experiment { name, arguments } => {
             Ok(cmd!(shell, "cargo run --release -p ixy-experiments --bin {name} -- {arguments...}")
                 .run()?)

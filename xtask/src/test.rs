@@ -1,11 +1,43 @@
 //! `cargo xtask test`: every check that needs no virtual machine.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --workspace --all-targets --all-features -- -D warnings").run()?;
+    cmd!(shell, "cargo clippy -p ixy-nf --no-default-features -- -D warnings").run()?;
     cmd!(shell, "cargo test --workspace --all-features").run()?;
+    loom(shell)?;
+    optimised(shell)
+}
+
+/// Loom replaces the atomics, so it gets a build of its own.
+fn loom(shell: &Shell) -> Result<()> {
+    let packages = ["-p", "ixy-corec", "-p", "ixy-scr"];
+    Ok(cmd!(shell, "cargo test --lib {packages...} --target-dir target/loom loom")
+        .env("RUSTFLAGS", "--cfg loom")
+        .run()?)
+}
+
+/// The checks that only mean something in a release build.
+fn optimised(shell: &Shell) -> Result<()> {
+    // The same packages each time, so that they share one build.
+    let build = ["--release", "-p", "ixy-experiments", "-p", "ixy-versus-dpdk"];
+    cmd!(shell, "cargo build {build...} --bin stress --bin ixy-versus-dpdk").run()?;
+    let programs = shell.var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
+    let programs = shell.current_dir().join(programs).join("release");
+    shell.cmd(programs.join("stress")).run()?;
+
+    let succeeds = |command: xshell::Cmd| command.quiet().ignore_stdout().run().is_ok();
+    let has_dpdk = cmd!(shell, "pkg-config --modversion libdpdk").ignore_stderr().read();
+    if has_dpdk.is_ok_and(|version| version.starts_with("22.11"))
+        && succeeds(cmd!(shell, "valgrind --version"))
+    {
+        return Ok(shell.cmd(programs.join("ixy-versus-dpdk")).arg("--check").run()?);
+    }
+    let reason = "DPDK's drivers and the instruction counts need libdpdk-dev 22.11 and valgrind";
+    ensure!(shell.var_os("CI").is_none(), "{reason}");
+    eprintln!("skipped: {reason}");
     Ok(())
 }

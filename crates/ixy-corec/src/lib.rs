@@ -2,7 +2,6 @@
 //!
 //! A [`Pool`] holds the buffers. A [`Port`] hands out [`RxQueue`]s, which any number of threads
 //! share, and [`TxQueue`]s, one for each thread. Frames travel between them in a [`Batch`].
-#![allow(dead_code, unused_imports)]
 
 mod barrier;
 mod buffer;

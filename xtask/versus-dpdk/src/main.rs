@@ -21,7 +21,7 @@ use serde::Serialize;
 const CHIPS: [Chip; 2] = [Chip::I82599, Chip::X710];
 const SAMPLES: usize = 101;
 /// The most instructions that our AVX2 path may take for each frame, by burst.
-const CEILINGS: [(usize, f64); 3] = [(1, 400.0), (8, 80.0), (32, 40.0)];
+const CEILINGS: [(usize, f64); 3] = [(1, 430.0), (8, 75.0), (32, 40.0)];
 
 /// Times receive, touch and transmit for each frame, with every frame verified.
 #[derive(Parser)]

@@ -4,11 +4,12 @@ use super::admin::{Answer, Code, Command, Fields};
 use super::identity::{Api, QUEUES, Share, VECTORS};
 use super::link::{self, GET_LINK_STATUS, Link};
 use super::lldp::Agent;
-use super::registers::{GLLAN_RCTL_0, PFQF_HKEY};
+use super::registers::{GLLAN_RCTL_0, PFQF_HKEY, PRT_L2TAGSEN};
 use super::steering::Steering;
 use super::switch::Switch;
 use super::{PXE_MODE, nvm};
 use crate::core::Core;
+use crate::frame::{Frame, TYPE_AT, be16};
 
 const GET_VERSION: u16 = 0x0001;
 const DRIVER_VERSION: u16 = 0x0002;
@@ -57,6 +58,10 @@ const LLDP_SET_LOCAL_MIB: u16 = 0x0A08;
 const DEBUG_READ_REGISTER: u16 = 0xFF03;
 const DEBUG_WRITE_REGISTER: u16 = 0xFF04;
 
+/// In `PRT_L2TAGSEN`: the port recognises the tag that the switch uses internally.
+pub(super) const S_TAG: u32 = 1 << 1;
+const IEEE_802_1AD: u16 = 0x88A8;
+
 /// Everything that is set up through the admin queue.
 pub(super) struct Firmware {
     pub link: Link,
@@ -65,6 +70,8 @@ pub(super) struct Firmware {
     pub lldp: Agent,
     /// The address that the driver has given the function, until its next reset.
     address: [u8; 6],
+    /// The EtherType of the switch's own tag. Frames from the wire that have it are dropped.
+    switch_tag: u16,
 }
 
 impl Firmware {
@@ -74,6 +81,7 @@ impl Firmware {
             switch: Switch::new(Share(core.function), core.mac_address),
             steering: Steering::default(),
             address: core.mac_address,
+            switch_tag: IEEE_802_1AD,
             lldp: Agent::default(),
         }
     }
@@ -85,14 +93,21 @@ impl Firmware {
         self.link.forget_driver();
     }
 
+    /// Whether the card keeps the frame to itself, whatever the VSI's filters say.
+    #[inline]
+    pub fn withholds(&self, core: &Core, frame: &Frame<'_>) -> bool {
+        be16(frame.bytes, TYPE_AT) == self.switch_tag && core.regs.get(PRT_L2TAGSEN) & S_TAG != 0
+            || self.lldp.consumes(frame)
+    }
+
     pub fn execute(&mut self, core: &mut Core, command: &mut Command) -> Answer {
         self.lldp.wake(core);
         let Self { link, switch, .. } = self;
         let api = Api::of(core);
         match command.opcode {
             GET_VERSION => get_version(api, command),
-            DRIVER_VERSION | QUEUE_SHUTDOWN | RELEASE_RESOURCE | SET_SWITCH_CONFIG
-            | SET_DCB_PARAMETERS | LLDP_MIB_EVENTS | LLDP_SET_LOCAL_MIB => Ok(()),
+            DRIVER_VERSION | QUEUE_SHUTDOWN | RELEASE_RESOURCE | SET_DCB_PARAMETERS
+            | LLDP_MIB_EVENTS | LLDP_SET_LOCAL_MIB => Ok(()),
             REQUEST_RESOURCE => {
                 const HOLD_MILLISECONDS: u32 = 3000;
                 command.parameters.put_u32(4, HOLD_MILLISECONDS);
@@ -116,6 +131,13 @@ impl Firmware {
             }
             RX_CONTROL_WRITE | DEBUG_WRITE_REGISTER => self.write_register(core, command),
 
+            SET_SWITCH_CONFIG => {
+                // Zero leaves the tag as it is.
+                if let tag @ 1.. = command.parameters.u16_at(4) {
+                    self.switch_tag = tag;
+                }
+                Ok(())
+            }
             GET_SWITCH_CONFIG => switch.get_config(core, command),
             ADD_VSI => switch.add_vsi(core, command),
             UPDATE_VSI => switch.update_vsi(core, command),

@@ -210,7 +210,12 @@ impl Model for X710 {
 
     fn new(core: &mut Core) -> Self {
         // A sound NVM loads Flow Director's key; Linux writes one if it finds none.
-        let power_on = [(GLLAN_RCTL_0, PXE_MODE), (GLNVM_SRCTL, nvm::SRCTL_DONE), (GLQF_HKEY, 710)];
+        let power_on = [
+            (GLLAN_RCTL_0, PXE_MODE),
+            (GLNVM_SRCTL, nvm::SRCTL_DONE),
+            (GLQF_HKEY, 710),
+            (PRT_L2TAGSEN, firmware::S_TAG),
+        ];
         for (offset, value) in Share(core.function).constants().into_iter().chain(power_on) {
             core.regs.set(offset, value);
         }
@@ -333,7 +338,7 @@ impl Model for X710 {
         if frame.bytes.len() + CRC_LEN > firmware.link.max_frame {
             return Err(DropCause::Oversize);
         }
-        if firmware.lldp.consumes(frame) || !firmware.switch.main.filters.accept(frame) {
+        if firmware.withholds(core, frame) || !firmware.switch.main.filters.accept(frame) {
             return Err(DropCause::Filtered);
         }
         let (hash, entry) = firmware.steering.look_up(core, frame).unzip();

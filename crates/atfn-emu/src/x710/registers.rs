@@ -54,6 +54,7 @@ pub(super) const GLGEN_RSTAT: u32 = 0x0B_8188;
 pub(super) const GLPCI_CNF2: u32 = 0x0B_E494;
 pub(super) const PFLAN_QALLOC: u32 = 0x1C_0400;
 pub(super) const PFGEN_PORTNUM: u32 = 0x1C_0480;
+pub(super) const PRT_L2TAGSEN: u32 = 0x1C_0B20;
 pub(super) const PRTGL_SAH: u32 = 0x1E_2140;
 pub(super) const PRTMAC_LINKSTA: u32 = 0x1E_2420;
 pub(super) const PRTMAC_MACC: u32 = 0x1E_24E0;

@@ -48,8 +48,10 @@ pub(super) struct Backing<'a> {
 }
 
 /// Aligned, so that threads on neighbouring claims do not share a cache line.
-#[repr(align(64))]
-struct ShadowBlock(UnsafeCell<[u32; BLOCK]>);
+#[repr(C, align(64))]
+struct ShadowBlock {
+    _buffers: UnsafeCell<[u32; BLOCK]>,
+}
 
 pub(super) struct Descriptors {
     memory: DmaMemory,
@@ -70,7 +72,9 @@ impl Descriptors {
     pub fn new(backing: Backing<'_>, size: usize, tail: u32) -> Result<Self> {
         Ok(Self {
             memory: DmaMemory::new(backing.device, size * size_of::<Descriptor>())?,
-            shadow: (0..size / BLOCK).map(|_| ShadowBlock(UnsafeCell::new([0; BLOCK]))).collect(),
+            shadow: (0..size / BLOCK)
+                .map(|_| ShadowBlock { _buffers: UnsafeCell::new([0; BLOCK]) })
+                .collect(),
             tail: Doorbell::new(backing.device, tail)?,
             pool: backing.pool.clone(),
             pool_address: backing.pool_address,

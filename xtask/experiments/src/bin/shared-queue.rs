@@ -53,7 +53,8 @@ fn main() -> Result<()> {
     for (cost, workers, load) in [(0, 2, short), (57, 2, short), (197, 2, short), (197, 8, long)] {
         let alone = Variant { workers: 1, locked: false };
         let work = work_for(cost, |work| drain(alone, load, work, cores))?;
-        let variants = [alone, Variant { workers, locked: false }, Variant { workers, locked: true }];
+        let variants =
+            [alone, Variant { workers, locked: false }, Variant { workers, locked: true }];
         let mut round_trips = Vec::new();
         let times = interleaved(rounds, &variants, |&variant| {
             round_trips.push(cache_line_round_trip(cores[0], cores[1])?.as_nanos() as f64);
@@ -168,7 +169,13 @@ fn drain(variant: Variant, load: Load, work: &BusyWork, cores: &[usize]) -> Resu
     Ok(time)
 }
 
-fn forward(ring: &Ring, tx: &mut TxQueue, batch: &mut Batch, locked: bool, work: &BusyWork) -> Result<()> {
+fn forward(
+    ring: &Ring,
+    tx: &mut TxQueue,
+    batch: &mut Batch,
+    locked: bool,
+    work: &BusyWork,
+) -> Result<()> {
     while let count @ 1.. = ring.recv(batch, locked)? {
         batch.iter_mut().for_each(|mut frame| frame[11] ^= 1);
         work.run(count);

@@ -33,7 +33,9 @@ fn main() -> Result<()> {
         let start = Instant::now();
         let resident = run(chip, packets / 2, workers)?;
         let (half, seconds) = (packets / 2, start.elapsed().as_secs_f64());
-        println!("{chip}: {half} frames whole in {seconds:.1} s; resident KiB by tenth: {resident:?}");
+        println!(
+            "{chip}: {half} frames whole in {seconds:.1} s; resident KiB by tenth: {resident:?}"
+        );
     }
     Ok(())
 }

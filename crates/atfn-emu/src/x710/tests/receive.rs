@@ -288,3 +288,21 @@ fn counters_wrap_and_count_discards_as_received() {
     assert_eq!(counted, [1523 + 200 * 64, 201, 200, 1, 204, 2]);
     assert_eq!(offsets.map(|offset| host.nic.read64(offset)), after);
 }
+
+#[test]
+fn frames_with_the_switchs_own_tag_need_the_remedy_of_dpdk_or_of_linux() {
+    let mut frame = tagged(&udp(ADDRESS, 60), 9);
+    frame[12..14].copy_from_slice(&[0x88, 0xA8]);
+    let remedies: [fn(&mut Host); 2] = [
+        |host| host.write(0x1C_0B20, 0),
+        |host| _ = host.command(0x0205, &[0, 0, 0, 0, 0xFF, 0xFF]),
+    ];
+    for remedy in remedies {
+        let mut host = receiving(&[]);
+        host.arrive(&frame, 1);
+        remedy(&mut host);
+        host.arrive(&frame, 2);
+        let stats = host.nic.stats();
+        assert_eq!((stats.dropped(DropCause::Filtered), stats.rx_packets), (1, 2));
+    }
+}

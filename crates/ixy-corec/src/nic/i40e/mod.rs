@@ -154,6 +154,8 @@ impl Chip for I40e {
         self.contexts.install(&self.registers, self.function.number, self.vsi.queue_set, setup)?;
         self.vsi.set_rss(&mut self.admin, setup.rss().as_ref(), self.rx_queues)?;
         self.set_filters(config.promiscuous, &setup.addresses)?;
+        // Otherwise the switch drops 802.1ad frames (DPDK `eth_i40e_dev_init`).
+        self.registers.clear(regs::PRT_L2TAGSEN, regs::PRT_L2TAGSEN_S_TAG)?;
         interrupts::configure(&self.registers, &self.function, self.rx_queues)?;
         self.medium = link::bring_up(&mut self.admin, self.loopback)?.medium;
 

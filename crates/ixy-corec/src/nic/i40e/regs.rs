@@ -129,6 +129,10 @@ pub const PFQF_CTL_0_FD_ENA: u32 = 1 << 17;
 pub const PFQF_CTL_0_ETYPE_ENA: u32 = 1 << 18;
 pub const PFQF_CTL_0_MACVLAN_ENA: u32 = 1 << 19;
 
+// The tags that this port recognises.
+pub const PRT_L2TAGSEN: u32 = 0x1c_0b20;
+pub const PRT_L2TAGSEN_S_TAG: u32 = 1 << 1;
+
 // Statistics, by port (GLPRT), by the VSI's counter set (GLV) and by function.
 register_map! {
     glprt_crcerrs[8] = 0x30_0080;
