@@ -9,7 +9,7 @@ pub(super) const RUNGS: [usize; 4] = [0, 4 << 10, 16 << 10, 64 << 10];
 /// The rate is judged this often.
 const PERIOD: Duration = Duration::from_millis(5);
 /// A rung is worth trying if its block would fill this fast, and is left at half that rate.
-const FILL_TIME: Duration = Duration::from_micros(200);
+const FILL_TIME: Duration = Duration::from_micros(100);
 /// A step up is taken back if less than this share of the rate remains: the senders are waiting
 /// for our answers, and are too few to fill the block.
 const TOLERANCE: f64 = 0.8;
@@ -98,7 +98,7 @@ mod tests {
     #[test]
     fn the_block_follows_the_rate_up_and_down() {
         let mut ladder = Ladder::default();
-        for (rate, rung) in [(5_000, 0), (50_000, 1), (1_000_000, 3), (130_000, 2), (0, 0)] {
+        for (rate, rung) in [(5_000, 0), (100_000, 1), (2_000_000, 3), (260_000, 2), (0, 0)] {
             assert!(shares(&mut ladder, REQUEST, |_| rate)[rung] > 0.99, "{rate}");
         }
     }
@@ -107,7 +107,7 @@ mod tests {
     fn a_block_that_waiting_clients_cannot_fill_is_rarely_tried() {
         for (clients, best) in [(2, 0), (16, 1), (64, 2)] {
             let stalls = |rung: usize| RUNGS[rung] / REQUEST >= clients;
-            let rate = |rung| if stalls(rung) { clients * 1000 } else { 600_000 };
+            let rate = |rung| if stalls(rung) { clients * 1000 } else { 1_200_000 };
             assert!(shares(&mut Ladder::default(), REQUEST, rate)[best] > 0.99, "{clients}");
         }
     }

@@ -3,6 +3,7 @@
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use nix::sched::sched_getcpu;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -110,12 +111,12 @@ impl Drop for Contender {
     }
 }
 
+/// The forwarding thread gets `core` to itself. The program's other threads share the caller's.
 fn command(chain: &Chain, Setup { program, kind, .. }: Setup, core: usize) -> Result<Command> {
-    let mut command = chain.middle.command("taskset");
-    command.args(["--cpu-list", &core.to_string()]);
+    let (mut command, other) = (chain.middle.command("env"), sched_getcpu()?);
     let arguments = if program == Program::Ours {
         command.arg(std::env::current_exe()?);
-        format!("forward {kind}:left {kind}:right --workers 1 --ring-size {RING}")
+        format!("forward {kind}:left {kind}:right --cores {core} --ring-size {RING}")
     } else {
         let installed = Command::new("dpdk-testpmd").args(["--no-pci", "--help"]).output();
         installed.context("cannot run dpdk-testpmd; install Debian's dpdk and dpdk-dev")?;
@@ -123,7 +124,7 @@ fn command(chain: &Chain, Setup { program, kind, .. }: Setup, core: usize) -> Re
         command.arg("dpdk-testpmd").env("LIBXDP_SKIP_DISPATCHER", "1");
         let options = if kind == "af_packet" { format!(",framecnt={RING}") } else { String::new() };
         format!(
-            "--no-pci --no-huge --no-shconf --no-telemetry -m 512 --lcores 0@{core},1@{core} \
+            "--no-pci --no-huge --no-shconf --no-telemetry -m 512 --lcores 0@{other},1@{core} \
              --vdev net_{kind}0,iface=left{options} --vdev net_{kind}1,iface=right{options} \
              -- --forward-mode io --total-num-mbufs 16384 --rxd {RING} --txd {RING} --no-mlockall"
         )

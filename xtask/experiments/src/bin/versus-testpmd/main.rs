@@ -66,7 +66,7 @@ fn tcp(core: usize) -> Result<()> {
 }
 
 fn packets(core: usize) -> Result<()> {
-    const ROUNDS: usize = 101;
+    const ROUNDS: usize = 201;
     let mut table =
         Table::new(["Port", "Forwarder", "Into the ring, ns", "Forwarding, ns", "Both, ns"]);
     let mut ratios = Vec::new();
