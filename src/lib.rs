@@ -63,6 +63,10 @@ pub use runner::{
 };
 pub use transmit::{OrderedCounters, OrderedTx};
 
+#[cfg(all(doctest, feature = "cli", feature = "emu"))]
+#[doc = include_str!("../docs/tutorial.md")]
+struct Tutorial;
+
 /// No user code runs under this crate's locks, so what they guard is whole after any panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

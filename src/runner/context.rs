@@ -28,15 +28,15 @@ pub struct Context {
 /// Where a batch has come from.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Origin {
-    pub port: u16,
-    pub queue: u16,
-    paired_port: u16,
+    port: u8,
+    paired_port: u8,
+    queue: u16,
 }
 
 impl Origin {
     pub fn new(port: usize, queue: usize, ports: usize) -> Self {
         let paired_port = if port ^ 1 < ports { port ^ 1 } else { port };
-        Self { port: port as u16, queue: queue as u16, paired_port: paired_port as u16 }
+        Self { port: port as u8, paired_port: paired_port as u8, queue: queue as u16 }
     }
 }
 
@@ -221,6 +221,7 @@ impl Context {
             }
         }
         if self.has_singles {
+            std::hint::cold_path();
             send(self);
         }
     }

@@ -7,7 +7,7 @@ use super::books::{Books, Tally, cause};
 use super::shared::Shared;
 use crate::port::invalid;
 use crate::transmit::{Parcel, PatientTx, Resequencer, Turn};
-use crate::{Batch, Claim, ErrorKind, Result, lock};
+use crate::{Batch, Claim, Error, ErrorKind, Result, lock};
 
 /// The counter of frames that a stalled worker has sent out of order.
 const SENT_LATE: &str = "sent_late";
@@ -98,12 +98,14 @@ impl Ledger {
     /// A port's failure ends the run. One that its owner has stopped is merely out of use.
     #[inline]
     pub fn note<T>(&self, result: Result<T>) -> Option<T> {
-        match result {
-            Ok(value) => return Some(value),
-            Err(error) if error.kind() == ErrorKind::Stopped => {}
-            Err(error) => self.shared.fail(error),
+        result.map_err(|error| self.note_error(error)).ok()
+    }
+
+    #[cold]
+    fn note_error(&self, error: Error) {
+        if error.kind() != ErrorKind::Stopped {
+            self.shared.fail(error);
         }
-        None
     }
 }
 
@@ -137,11 +139,13 @@ impl Output {
 
     #[inline]
     pub fn send(&mut self, port: usize, batch: &mut Batch) {
-        // An error comes up again on the second attempt.
-        if let Some(Ok(sent)) = self.queues.get_mut(port).map(|queue| queue.try_send(batch)) {
+        if let Some(queue) = self.queues.get_mut(port)
+            && let Some(sent) = self.ledger.note(queue.try_send(batch))
+        {
             self.ledger.books.sent.add(sent as u64);
         }
         if !batch.is_empty() {
+            std::hint::cold_path();
             self.send_rest(port, batch);
         }
     }
@@ -170,8 +174,8 @@ impl Output {
     }
 
     /// In an ordered run, holds back what is sent from now on.
-    pub fn open_claim(&mut self, queue: usize, claim: Claim) {
-        self.claim = Some((queue, claim));
+    pub fn open_claim(&mut self, queue: usize, claim: Option<Claim>) {
+        self.claim = claim.map(|claim| (queue, claim));
     }
 
     /// Sends what was held back, when its turn comes.
@@ -185,9 +189,11 @@ impl Output {
     /// Sends what has waited too long for its turn. Returns whether anything still waits.
     pub fn expire(&mut self) -> bool {
         let Some(order) = &self.order else { return false };
-        order.sequences.iter().fold(false, |waits, sequence| {
-            sequence.expire(|shipment, turn| self.ledger.ship(order, shipment, turn)) || waits
-        })
+        let mut waits = false;
+        for sequence in &order.sequences {
+            waits |= sequence.expire(|shipment, turn| self.ledger.ship(order, shipment, turn));
+        }
+        waits
     }
 
     /// Frees what has left, into the cache of `batch`. Returns whether frames are still on their way.

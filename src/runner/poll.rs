@@ -64,6 +64,7 @@ impl Policy {
     }
 }
 
+#[inline(never)]
 fn spin<H: Handler>(worker: &mut Worker<H>, crowded: bool) {
     let mut empty_rounds = 0;
     while worker.carry_on() {

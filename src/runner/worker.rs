@@ -1,6 +1,7 @@
 //! One worker: the steps that a polling policy puts together.
 
 use std::any::Any;
+use std::hint::cold_path;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use super::shared::{Input, Shared};
 use super::{Context, Handler, HandlerResult, placement};
 use crate::{Batch, Error, ErrorKind, Result};
 
-/// The clock is read once in so many rounds, or more often if they take longer than `GLANCE`.
-const LONGEST_STRIDE: u32 = 128;
-const GLANCE: Duration = Duration::from_micros(50);
+/// The clock and the stop flag are read once in so many rounds, or sooner if at the recent pace
+/// that would take `LONGEST_LOOK_AWAY` or pass a tick.
+const LONGEST_STRIDE: u32 = 256;
+const LONGEST_LOOK_AWAY: Duration = Duration::from_millis(5);
 const CPU_TIME_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How soon a sleeping worker comes back for buffers that its transmit rings still hold.
@@ -34,6 +36,8 @@ pub(super) struct Worker<H> {
     batch: Batch,
     /// The handler has failed, and is not called again.
     failed: bool,
+    /// Neither failed nor ordered, in one test.
+    is_plain: bool,
     /// Rounds until the next look at the clock, and between looks.
     countdown: u32,
     stride: u32,
@@ -47,6 +51,7 @@ impl<H: Handler> Worker<H> {
         let shared = cx.output.ledger.shared.clone();
         Self {
             next_tick: handler.tick_interval().unwrap_or(Duration::MAX),
+            is_plain: !cx.output.is_ordered(),
             handler,
             cx,
             inputs: shared.inputs.clone(),
@@ -65,37 +70,53 @@ impl<H: Handler> Worker<H> {
     }
 
     /// Receives from one of the run's `inputs`, and calls the handler. Returns the slots claimed.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, queue: usize) -> usize {
         let input = &self.inputs[queue];
         let received = self.cx.output.ledger.note(input.rx.recv(&mut self.batch));
         let (Some(frames), Some(claim)) = (received, self.batch.claim()) else { return 0 };
-
-        let cx = &mut self.cx;
-        cx.origin = input.origin;
-        cx.output.ledger.books.received.add(frames as u64);
-        cx.output.ledger.books.batches.add(1);
-        let is_ordered = cx.output.is_ordered();
-        if is_ordered {
-            cx.output.open_claim(queue, claim);
-        }
-        if !self.failed {
-            let result = self.handler.handle(&mut self.batch, cx);
-            self.settle(result);
-        }
-        if !self.batch.is_empty() {
-            self.cx.discard(&mut self.batch, cause::UNHANDLED);
-        }
-        if is_ordered {
-            self.cx.output.close_claim();
+        self.cx.origin = input.origin;
+        let books = &*self.cx.output.ledger.books;
+        books.received.add(frames as u64);
+        books.batches.add(1);
+        if self.is_plain {
+            self.handle();
+        } else {
+            self.handle_with_care(queue);
         }
         claim.slots() as usize
     }
 
+    #[inline(always)]
+    fn handle(&mut self) {
+        let result = self.handler.handle(&mut self.batch, &mut self.cx);
+        self.settle(result);
+        if !self.batch.is_empty() {
+            cold_path();
+            self.cx.discard(&mut self.batch, cause::UNHANDLED);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn handle_with_care(&mut self, queue: usize) {
+        self.cx.output.open_claim(queue, self.batch.claim());
+        if self.failed {
+            self.cx.discard(&mut self.batch, cause::UNHANDLED);
+        } else {
+            self.handle();
+        }
+        self.cx.output.close_claim();
+    }
+
     /// Polls every queue once.
-    #[inline]
+    #[inline(always)]
     pub fn poll_all(&mut self) -> usize {
-        (0..self.inputs.len()).map(|queue| self.poll(queue)).sum()
+        let mut slots = 0;
+        for queue in 0..self.inputs.len() {
+            slots += self.poll(queue);
+        }
+        slots
     }
 
     /// Ticks if it is time to. Returns false when the policy must return.
@@ -105,19 +126,21 @@ impl<H: Handler> Worker<H> {
         self.countdown > 0 || self.look_up()
     }
 
+    #[cold]
     #[inline(never)]
     fn look_up(&mut self) -> bool {
         let now = self.shared.clock.now();
-        let is_quick = now - self.last_look < GLANCE;
-        self.stride = if is_quick { (self.stride * 2).min(LONGEST_STRIDE) } else { 1 };
-        self.last_look = now;
+        let round = (now - std::mem::replace(&mut self.last_look, now)) / self.stride;
         self.tick_if_due(now);
         self.cx.output.expire();
         if now >= self.cpu_time_due {
             self.cpu_time_due = now + CPU_TIME_INTERVAL;
             self.publish_cpu_time();
         }
-        self.countdown = if self.next_tick <= now { 1 } else { self.stride };
+        let time = self.next_tick.saturating_sub(now).min(LONGEST_LOOK_AWAY);
+        let rounds = (time.as_nanos() as u64 / 2 / (round.as_nanos() as u64 + 1)) as u32;
+        self.stride = rounds.clamp(1, (self.stride * 2).min(LONGEST_STRIDE));
+        self.countdown = self.stride;
         !self.failed && !self.shared.is_draining()
     }
 
@@ -247,7 +270,7 @@ impl<H: Handler> Worker<H> {
 
     #[cold]
     fn give_up(&mut self, error: Box<dyn std::error::Error + Send + Sync>) {
-        (self.failed, self.countdown) = (true, 1);
+        (self.failed, self.is_plain, self.countdown) = (true, false, 1);
         self.shared.fail(match error.downcast::<Error>() {
             Ok(error) => *error,
             Err(error) => Error::new(ErrorKind::Handler, self.name(), error),

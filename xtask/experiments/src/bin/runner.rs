@@ -10,7 +10,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use ixy_experiments::{BusyWork, Table, cores, interleaved_medians, median, pin_to_core};
+use ixy_experiments::{
+    BusyWork, Table, cores, interleaved, interleaved_medians, median, pin_to_core,
+};
 use ixy_nf::emu::SoftNic;
 use ixy_nf::{Batch, Pool, PortConfig, Runner, RunnerBuilder, handler_fn};
 
@@ -129,12 +131,12 @@ fn loop_cost(rounds: usize) -> Result<Table> {
     let core = cores(1)?[0];
     let mut table = Table::new(["Chip", "Bare loop", "Runner", "Ratio"]);
     for chip in CHIPS {
-        let medians = interleaved_medians(rounds, &[bare_loop as Loop, runner_loop], |forward| {
-            let feeder = Feeder::new(chip, 512, 1000)?;
+        let times = interleaved(5 * rounds, &[bare_loop as Loop, runner_loop], |forward| {
+            let feeder = Feeder::new(chip, 512, 200)?;
             forward(&feeder, core)?;
             feeder.nanoseconds_per_packet()
         })?;
-        table.row(comparison(chip, medians[0], medians[1]));
+        table.row(comparison(chip, &times));
     }
     Ok(table)
 }
@@ -180,7 +182,7 @@ fn ordered_cost(rounds: usize) -> Result<Table> {
     let mut table = Table::new(["Work a packet", "Unordered", "Ordered", "Ratio"]);
     for nanoseconds in [0, 50, 200] {
         let work = BusyWork::nanoseconds(nanoseconds);
-        let medians = interleaved_medians(rounds, &[false, true], |&ordered| {
+        let rates = interleaved(rounds, &[false, true], |&ordered| {
             let feeder = Feeder::new(CHIPS[0], 4096, 60)?;
             let runner = feeder.settings().cores(cores[..2].to_vec()).ordered(ordered).open()?;
             feeder.start();
@@ -199,7 +201,7 @@ fn ordered_cost(rounds: usize) -> Result<Table> {
             running?.join()?;
             Ok(1e3 / feeder.nanoseconds_per_packet()?)
         })?;
-        table.row(comparison(&format!("{nanoseconds} ns"), medians[0], medians[1]));
+        table.row(comparison(&format!("{nanoseconds} ns"), &rates));
     }
     Ok(table)
 }
@@ -227,6 +229,9 @@ fn start_time(rounds: usize) -> Result<Table> {
     Ok(table)
 }
 
-fn comparison(label: &str, base: f64, other: f64) -> [String; 4] {
-    [label.to_owned(), format!("{base:.2}"), format!("{other:.2}"), format!("{:.2}", other / base)]
+/// The medians of two variants, and the median of their ratios within a round.
+fn comparison(label: &str, variants: &[Vec<f64>]) -> Vec<String> {
+    let ratios = variants[1].iter().zip(&variants[0]).map(|(other, base)| other / base).collect();
+    let medians = [variants[0].clone(), variants[1].clone(), ratios].map(median);
+    [label.to_owned()].into_iter().chain(medians.map(|value| format!("{value:.2}"))).collect()
 }
