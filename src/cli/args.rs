@@ -14,6 +14,7 @@ const DEMONSTRATION_TIME: Duration = Duration::from_secs(3);
 /// The arguments that every network function takes.
 #[derive(Debug, Clone, clap::Parser)]
 #[command(about = None, long_about = None)]
+#[group(skip)]
 pub struct Args {
     /// A PCI address, af_packet:INTERFACE, af_xdp:INTERFACE, emu:82599 or emu:x710
     ///

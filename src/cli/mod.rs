@@ -21,6 +21,7 @@
 
 mod args;
 mod progress;
+mod signals;
 mod watch;
 
 use std::fmt::Display;

@@ -1,11 +1,29 @@
-//! The line that a program prints each second.
+//! What a program says while it runs, and its hints afterwards.
 
 use std::fmt::Write;
+use std::time::Duration;
 
-use crate::Report;
+use super::say;
 use crate::runner::Rate;
+use crate::{Report, RunHandle};
 
-pub(super) fn line(before: &Report, now: &Report) -> String {
+/// Prints a line each second, until the run has ended.
+pub(super) fn show(run: &RunHandle) {
+    let mut last = run.report();
+    let names: Vec<_> = last.ports.iter().map(|port| port.name.as_str()).collect();
+    let workers = last.workers.len();
+    let plural = if workers == 1 { "" } else { "s" };
+    say(format_args!("running {workers} worker{plural} on {}", names.join(" and ")));
+
+    // Lines fall on whole seconds of the run.
+    while !run.wait(Duration::from_secs_f64((last.seconds + 1.0).round() - last.seconds)) {
+        let now = run.report();
+        say(line(&last, &now));
+        last = now;
+    }
+}
+
+fn line(before: &Report, now: &Report) -> String {
     let seconds = now.seconds - before.seconds;
     let rate = |count: fn(&Report) -> u64| {
         Rate(count(now).saturating_sub(count(before)) as f64 / seconds).to_string()

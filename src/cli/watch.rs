@@ -2,19 +2,14 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write, stdout};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::thread;
 
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::signals::Signals;
 use super::{Args, progress, say};
 use crate::port::Target;
 use crate::{Error, HandlerResult, Report, RunHandle, Running};
-
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Args {
     /// Waits for the end of a run, which Ctrl-C and SIGTERM bring about. Meanwhile it shows rates
@@ -94,34 +89,12 @@ impl Display for NoDetails {
 }
 
 fn follow(handle: &RunHandle) -> crate::Result<()> {
-    let signalled = catch_signals()?;
-    let mut last = handle.report();
-    let names: Vec<_> = last.ports.iter().map(|port| port.name.as_str()).collect();
-    let workers = last.workers.len();
-    let plural = if workers == 1 { "" } else { "s" };
-    say(format_args!("running {workers} worker{plural} on {}", names.join(" and ")));
-
-    let mut due = Instant::now() + PROGRESS_INTERVAL;
-    while !handle.wait(SIGNAL_INTERVAL) {
-        if signalled.load(Ordering::Relaxed) {
-            handle.stop();
-        }
-        if Instant::now() >= due {
-            due = (due + PROGRESS_INTERVAL).max(Instant::now() + PROGRESS_INTERVAL / 2);
-            let now = handle.report();
-            say(progress::line(&last, &now));
-            last = now;
-        }
-    }
-    Ok(())
-}
-
-/// A flag that the first signal sets.
-fn catch_signals() -> crate::Result<Arc<AtomicBool>> {
-    let signalled = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, signalled.clone())
-            .map_err(|error| Error::os("signals", "catch them", error))?;
-    }
-    Ok(signalled)
+    let signals = Signals::catch().map_err(|error| Error::os("signals", "catch them", error))?;
+    // A report can block behind a software NIC that writes to a full pipe; signals must not.
+    thread::scope(|scope| {
+        let watcher = thread::Builder::new().spawn_scoped(scope, || signals.stop_run(handle));
+        watcher.map_err(|error| Error::os("signals", "start their thread", error))?;
+        progress::show(handle);
+        Ok(())
+    })
 }

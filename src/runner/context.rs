@@ -28,9 +28,9 @@ pub struct Context {
 /// Where a batch has come from.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Origin {
-    port: u8,
+    pub port: u8,
     paired_port: u8,
-    queue: u16,
+    pub queue: u16,
 }
 
 impl Origin {

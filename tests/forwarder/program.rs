@@ -1,11 +1,15 @@
 //! The forwarder as a process: its defaults, signals, progress and memory.
 
 use std::fs;
+use std::io::Read;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::tempdir;
 
-use crate::support::{example, read_pcap, run, spawn, write_pcap};
+use crate::support::{example, read_pcap, run, spawn, wait_until, write_pcap};
 use crate::{CHIPS, forwarder, numbered};
 
 #[test]
@@ -34,6 +38,21 @@ fn a_signal_ends_it_with_a_summary_and_a_whole_file() {
         assert_ne!(report["tx_packets"], 0);
         assert_eq!(report["tx_packets"], read_pcap(folder.path().join("out")).len());
     }
+}
+
+#[test]
+fn a_later_signal_kills_it_if_it_cannot_end() {
+    let (mut unread, pipe) = std::io::pipe().unwrap();
+    let mut command = forwarder(".", "emu:82599,gen=1500,tx_pcap=- --duration 100");
+    let mut child = command.stdout(pipe).stderr(Stdio::null()).spawn().unwrap();
+    let pid = Pid::from_raw(child.id() as i32);
+    // The first frames in the pipe show that it is running.
+    unread.read_exact(&mut [0; 10_000]).unwrap();
+    wait_until("it has died", || {
+        kill(pid, Signal::SIGTERM).unwrap();
+        child.try_wait().unwrap().is_some()
+    });
+    assert_eq!(child.wait().unwrap().signal(), Some(Signal::SIGTERM as i32));
 }
 
 #[test]
