@@ -14,8 +14,8 @@ use crate::{Error, ErrorKind, Link, PortControl, Result};
 
 /// How often the supervisor looks at the software NICs, if there are any.
 const SUPPLY_INTERVAL: Duration = Duration::from_millis(10);
-/// How often it looks at links, and reads the chips' counters so that none wraps unseen.
-const PORT_INTERVAL: Duration = Duration::from_millis(500);
+/// How often it looks at the links.
+const LINK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A run whose workers have started. Dropping it stops the run and waits for the end.
 #[derive(Debug)]
@@ -117,17 +117,21 @@ fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> Result<JoinHandl
 /// Returns when the run should end.
 fn supervise(shared: &Shared, duration: Option<Duration>) {
     let end = duration.unwrap_or(Duration::MAX);
-    let interval = shared.simulations().next().map_or(PORT_INTERVAL, |_| SUPPLY_INTERVAL);
+    let interval = shared.simulations().next().map_or(LINK_INTERVAL, |_| SUPPLY_INTERVAL);
     let mut links = vec![None; shared.ports.len()];
-    let mut ports_due = Duration::ZERO;
+    let mut links_due = Duration::ZERO;
     loop {
         let now = shared.clock.now();
         if now >= end || is_drained(shared) || shared.simulations().any(Simulation::has_failed) {
             return;
         }
-        if now >= ports_due {
-            ports_due = now + PORT_INTERVAL;
-            shared.ports.iter().zip(&mut links).for_each(|(port, link)| watch(shared, port, link));
+        if now >= links_due {
+            links_due = now + LINK_INTERVAL;
+            shared
+                .ports
+                .iter()
+                .zip(&mut links)
+                .for_each(|(port, link)| log_link(shared, port, link));
         }
         if shared.wait_for(Phase::Stopping, interval.min(end - now)) {
             return;
@@ -144,8 +148,7 @@ fn is_drained(shared: &Shared) -> bool {
     supplies.peek().is_some() && supplies.all(|supply| supply == Supply::Drained)
 }
 
-fn watch(shared: &Shared, port: &PortControl, last: &mut Option<Link>) {
-    port.counters();
+fn log_link(shared: &Shared, port: &PortControl, last: &mut Option<Link>) {
     let link = match port.link() {
         Ok(link) => link,
         Err(error) if error.kind() == ErrorKind::Stopped => return,

@@ -131,8 +131,8 @@ fn loop_cost(rounds: usize) -> Result<Table> {
     let core = cores(1)?[0];
     let mut table = Table::new(["Chip", "Bare loop", "Runner", "Ratio"]);
     for chip in CHIPS {
-        let times = interleaved(5 * rounds, &[bare_loop as Loop, runner_loop], |forward| {
-            let feeder = Feeder::new(chip, 512, 200)?;
+        let times = interleaved(3 * rounds, &[bare_loop as Loop, runner_loop], |forward| {
+            let feeder = Feeder::new(chip, 512, 1000)?;
             forward(&feeder, core)?;
             feeder.nanoseconds_per_packet()
         })?;
