@@ -17,6 +17,8 @@ use ixy_nf::emu::SoftNic;
 use ixy_nf::{Batch, Pool, PortConfig, Runner, RunnerBuilder, handler_fn};
 
 const CHIPS: [&str; 2] = ["emu:82599", "emu:x710"];
+/// Both loops get a pool of this size.
+const LOOP_BUFFERS: usize = 2048;
 
 #[derive(Parser)]
 struct Options {
@@ -142,7 +144,7 @@ fn loop_cost(rounds: usize) -> Result<Table> {
 }
 
 fn bare_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
-    let pool = Pool::builder().buffers(feeder.config().buffers() + Batch::buffers(32)).build()?;
+    let pool = Pool::builder().buffers(LOOP_BUFFERS).build()?;
     let mut port = feeder.nic.open(&pool, &feeder.config())?;
     let (rx, mut tx) = (port.rx_queue(0)?, port.tx_queue(0)?);
     feeder.start();
@@ -161,7 +163,7 @@ fn bare_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
 }
 
 fn runner_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
-    let runner = feeder.settings().cores([core]).open()?;
+    let runner = feeder.settings().buffers(LOOP_BUFFERS).cores([core]).open()?;
     feeder.start();
     let running = runner.start(|_| {
         let feeder = feeder.clone();
