@@ -165,6 +165,12 @@ impl Context {
         self.output.ledger.discard(batch, cause);
     }
 
+    /// Drops a frame that was taken out of a batch, and counts it under `cause`.
+    pub fn discard_frame(&mut self, frame: Frame, cause: &'static str) {
+        drop(frame);
+        self.drop_one(cause);
+    }
+
     /// Frees all frames of `batch`, and counts them as having reached their destination.
     #[inline]
     pub fn consume(&mut self, batch: &mut Batch) {

@@ -81,6 +81,7 @@ impl Handler for Drip {
     }
 
     fn finish(&mut self, cx: &mut Context) -> HandlerResult {
+        self.kept.pop_back().into_iter().for_each(|frame| cx.discard_frame(frame, "last"));
         self.kept.drain(..).for_each(|frame| cx.send_frame(0, frame));
         Ok(())
     }
@@ -95,7 +96,8 @@ fn frames_can_be_kept_and_sent_on_ticks() {
     assert_eq!(bench.handler(0).ticks, [10, 20, 30].map(Duration::from_secs));
     assert_eq!(numbers(&mut bench, 0), [0, 1, 2]);
     let report = bench.finish().unwrap();
-    assert_eq!((report.tx_packets, report.created, report.total_dropped()), (2000, 0, 0));
+    assert_eq!((report.tx_packets, report.created), (1999, 0));
+    assert_eq!(report.dropped, [("last", 1)].into());
 }
 
 #[test]
@@ -107,8 +109,8 @@ fn a_handler_that_hoards_frames_empties_the_pool_and_then_recovers() {
     assert!(hoarded < 1400 && bench.report().ports[0].pool_empty > 0);
     bench.handler(0).kept.clear();
     let report = bench.finish().unwrap();
-    assert_eq!(report.dropped, [("unhandled", hoarded as u64)].into());
-    assert_eq!(report.tx_packets, 1400 - hoarded as u64);
+    assert_eq!(report.dropped, [("last", 1), ("unhandled", hoarded as u64)].into());
+    assert_eq!(report.tx_packets, 1399 - hoarded as u64);
 }
 
 #[test]
