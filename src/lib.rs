@@ -28,13 +28,14 @@
 //!
 //! # Features
 //!
-//! All are on by default.
+//! All but `smoltcp` are on by default.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `cli` | The [`cli`] module, `Serialize` for [`Report`], and `ixyctl` |
 //! | `emu` | The [`emu`] module, `emu:` ports and the [`TestBench`] |
 //! | `metrics` | The [`MetricsServer`] and `--metrics` |
+//! | `smoltcp` | `SmoltcpDevice`, which puts the smoltcp TCP/IP stack on any port |
 
 #[cfg(feature = "cli")]
 pub mod cli;
@@ -44,6 +45,8 @@ pub mod emu;
 mod metrics;
 mod port;
 mod runner;
+#[cfg(feature = "smoltcp")]
+mod smoltcp_device;
 mod transmit;
 pub mod udp;
 
@@ -61,6 +64,10 @@ pub use runner::{
     PortReport, Report, RunHandle, Runner, RunnerBuilder, Running, Verdict, WorkerReport,
     handler_fn,
 };
+#[cfg(feature = "smoltcp")]
+pub use smoltcp;
+#[cfg(feature = "smoltcp")]
+pub use smoltcp_device::SmoltcpDevice;
 pub use transmit::{OrderedCounters, OrderedTx};
 
 #[cfg(all(doctest, feature = "cli", feature = "emu"))]

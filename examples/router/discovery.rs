@@ -44,7 +44,10 @@ impl Announcement {
     }
 
     /// `None` if it is another kind of message. The error is a drop cause.
-    pub fn from_icmp(packet: &Packet<'_>, icmp: &Message<'_>) -> Result<Option<Self>, &'static str> {
+    pub fn from_icmp(
+        packet: &Packet<'_>,
+        icmp: &Message<'_>,
+    ) -> Result<Option<Self>, &'static str> {
         let (own_option, asks) = match icmp.kind {
             SOLICITATION if packet.source.is_ipv6() => (SOURCE_OPTION, true),
             ADVERTISEMENT if packet.source.is_ipv6() => (TARGET_OPTION, false),

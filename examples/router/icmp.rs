@@ -91,7 +91,8 @@ impl<'a> Message<'a> {
     /// The error about `packet`, unless there must be none (RFC 1812, 4.3.2.7; RFC 4443, 2.4).
     pub fn error(problem: Problem, packet: &Packet<'a>) -> Option<Self> {
         let ip = IpSlice::from_slice(packet.bytes).ok()?;
-        let is_later_fragment = ip.ipv4().is_some_and(|v4| v4.header().fragments_offset().value() > 0);
+        let is_later_fragment =
+            ip.ipv4().is_some_and(|v4| v4.header().fragments_offset().value() > 0);
         let is_error = match (ip.payload().ip_number, ip.payload().payload.first()) {
             (IpNumber::ICMP, Some(kind)) => matches!(kind, 3..=5 | 11 | 12),
             (IpNumber::IPV6_ICMP, Some(kind)) => matches!(kind, ..128 | 137),

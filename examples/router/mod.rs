@@ -104,7 +104,9 @@ impl Router {
             Some(&Target::Link(port)) => Station { port, address: packet.destination },
             Some(&Target::Gateway(gateway)) => gateway,
             Some(Target::Blackhole) => return Err("blackhole"),
-            Some(Target::Prohibit) => return Ok(self.refuse(Problem::Prohibited, &packet, port, cx)),
+            Some(Target::Prohibit) => {
+                return Ok(self.refuse(Problem::Prohibited, &packet, port, cx));
+            }
             Some(Target::Unreachable) | None => {
                 return Ok(self.refuse(Problem::NoRoute, &packet, port, cx));
             }
@@ -146,7 +148,13 @@ impl Router {
 
     /// Tells the sender of a packet why it goes no further, if it may be told.
     #[cold]
-    fn refuse(&mut self, problem: Problem, packet: &Packet<'_>, port: u8, cx: &mut Context) -> Verdict {
+    fn refuse(
+        &mut self,
+        problem: Problem,
+        packet: &Packet<'_>,
+        port: u8,
+        cx: &mut Context,
+    ) -> Verdict {
         let own = || match problem {
             Problem::NoListener => Some(packet.destination),
             _ => self.network.address_for(Station { port, address: packet.source }),
@@ -211,10 +219,14 @@ impl Router {
         let mac = self.network.mac(station.port);
         let address = match station.address {
             // With no address of its own it asks as a probe does (RFC 5227), which hosts answer.
-            IpAddr::V4(_) => self.network.address_for(station).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+            IpAddr::V4(_) => {
+                self.network.address_for(station).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+            }
             IpAddr::V6(_) => network::link_local(mac).into(),
         };
-        if let Some(frame) = (Announcement { mac, address, wanted: Some(station.address) }).question() {
+        if let Some(frame) =
+            (Announcement { mac, address, wanted: Some(station.address) }).question()
+        {
             cx.create(station.port.into(), &frame);
         }
     }

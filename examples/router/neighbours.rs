@@ -108,7 +108,8 @@ impl Neighbours {
     pub fn age(&self, now: Duration) -> (Vec<Station>, Vec<Held>) {
         let (mut ask, mut failed) = (Vec::new(), Vec::new());
         let table = &mut *self.table();
-        let forget_time = if table.entries.len() > MAX_NEIGHBOURS { Duration::ZERO } else { FORGET_TIME };
+        let forget_time =
+            if table.entries.len() > MAX_NEIGHBOURS { Duration::ZERO } else { FORGET_TIME };
         table.entries.retain(|&station, entry| {
             let age = now.saturating_sub(entry.since);
             match entry.unanswered {

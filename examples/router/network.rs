@@ -22,10 +22,13 @@ impl Network {
         let RouteFile { routes, mut addresses, neighbours, .. } = file;
         let macs: Vec<_> = macs.into_iter().collect();
         let link_locals = macs.iter().zip(0..);
-        addresses.extend(link_locals.map(|(&mac, port)| Station { port, address: link_local(mac).into() }));
+        addresses.extend(
+            link_locals.map(|(&mac, port)| Station { port, address: link_local(mac).into() }),
+        );
         let own = addresses.iter().filter(|own| !is_link_local(own.address));
         let own = own.filter_map(|own| Prefix::containing(own.address, address_bits(own.address)));
-        let routes = PrefixTable::new(routes.into_iter().chain(own.map(|own| (own, Target::Local))));
+        let routes =
+            PrefixTable::new(routes.into_iter().chain(own.map(|own| (own, Target::Local))));
         Self { routes, neighbours: Neighbours::new(neighbours), macs, addresses }
     }
 

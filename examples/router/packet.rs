@@ -60,7 +60,8 @@ impl<'a> Packet<'a> {
         if (sum(header) + sum(&bytes[IPV4_LEN..header_len])) % 0xffff != 0 {
             return Err("bad_checksum");
         }
-        let [source, destination] = [12, 16].map(|at| Ipv4Addr::from(field::<4>(header, at)).into());
+        let [source, destination] =
+            [12, 16].map(|at| Ipv4Addr::from(field::<4>(header, at)).into());
         Ok(Self { previous_hop, source, destination, hops_left: header[IPV4_TTL], bytes })
     }
 
@@ -72,7 +73,8 @@ impl<'a> Packet<'a> {
         }
         let len = IPV6_LEN + usize::from(u16::from_be_bytes(field(header, 4)));
         let bytes = ip.get(..len).ok_or("truncated")?;
-        let [source, destination] = [8, 24].map(|at| Ipv6Addr::from(field::<16>(header, at)).into());
+        let [source, destination] =
+            [8, 24].map(|at| Ipv6Addr::from(field::<16>(header, at)).into());
         Ok(Self { previous_hop, source, destination, hops_left: header[IPV6_HOP_LIMIT], bytes })
     }
 }

@@ -153,9 +153,10 @@ impl<'a> Reader<'a> {
         if !is_link_local(address) {
             let metric = line.metric.unwrap_or(0);
             if matches!(target, Target::Gateway(_)) && line.device.is_none() {
- self.without_port.push(self.routes.len()); }
- self.routes.push(Route { prefix, metric, line: number, target });
- }
+                self.without_port.push(self.routes.len());
+            }
+            self.routes.push(Route { prefix, metric, line: number, target });
+        }
         Ok(())
     }
 
@@ -199,7 +200,10 @@ impl<'a> Reader<'a> {
         routes.dedup_by(|later, first| {
             let is_rival = later.prefix == first.prefix;
             if is_rival && later.metric == first.metric && later.target != first.target {
-                self.warn("of routes with the same prefix and metric, the first is used", later.line);
+                self.warn(
+                    "of routes with the same prefix and metric, the first is used",
+                    later.line,
+                );
             }
             is_rival
         });

@@ -1,0 +1,19 @@
+//! The router and the smoltcp device.
+
+#[path = "../../examples/router/mod.rs"]
+mod router;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod handler;
+mod hosts;
+mod lookups;
+mod route_files;
+mod smoltcp;
+
+fn parse(text: impl AsRef<[u8]>) -> Result<router::RouteFile, String> {
+    let ports = ["lan", "wan"].map(String::from);
+    router::RouteFile::parse(text.as_ref(), &ports).map_err(|error| error.to_string())
+}
+
+const SAMPLE: &str = include_str!("../../examples/router/routes.txt");
