@@ -107,7 +107,7 @@ pub(crate) mod cause {
     pub const RX_STOPPED: &str = "rx_stopped";
     /// Longer than the MTU allows.
     pub const TX_OVERSIZE: &str = "tx_oversize";
-    /// Shorter than an Ethernet header, or not what its offload request says.
+    /// Shorter than an Ethernet header, or coalesced and neither TCP nor UDP.
     pub const TX_MALFORMED: &str = "tx_malformed";
     /// Discarded by the port because its link was down.
     pub const TX_LINK_DOWN: &str = "tx_link_down";
