@@ -1,6 +1,7 @@
 //! Project tasks, run as `cargo xtask TASK`.
 
 mod lab;
+mod package;
 mod test;
 
 use std::path::Path;
@@ -22,6 +23,14 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Compare the public interface with its listing.
+    Api {
+        /// Rewrite the listing instead.
+        #[arg(long)]
+        update: bool,
+    },
+    /// Package the crates, and use them from outside the checkout.
+    Package,
     /// Run one of the programs in xtask/experiments/src/bin, optimised.
     Experiment {
         name: String,
@@ -39,6 +48,11 @@ fn main() -> Result<()> {
         Task::VersusDpdk { arguments } => {
             Ok(cmd!(shell, "cargo run --release -p ixy-versus-dpdk -- {arguments...}").run()?)
         }
+        Task::Api { update } => {
+            let update = update.then_some("--update");
+            Ok(cmd!(shell, "cargo run -p ixy-api -- {update...}").run()?)
+        }
+        Task::Package => package::run(&shell),
         Task::Experiment { name, arguments } => {
             Ok(cmd!(shell, "cargo run --release -p ixy-experiments --bin {name} -- {arguments...}")
                 .run()?)

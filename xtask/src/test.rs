@@ -8,6 +8,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo clippy --workspace --all-targets --all-features -- -D warnings").run()?;
     cmd!(shell, "cargo clippy -p ixy-nf --no-default-features -- -D warnings").run()?;
     cmd!(shell, "cargo test --workspace --all-features").run()?;
+    cmd!(shell, "cargo run -p ixy-api").run()?;
     loom(shell)?;
     optimised(shell)
 }
