@@ -136,7 +136,10 @@ fn an_empty_pool_loses_nothing_silently(name: &str) {
 fn flows_are_selected_and_the_kernel_keeps_working(name: &str) {
     let pair = Pair::addressed("");
     pair.far.disable_offloads("eth0");
-    let (near, mut far) = pair.ends(&format!("{name},udp=7+5000-5002,tcp=81,ethertype=0x88b5"));
+    // As many flows as a filter holds.
+    let more: String = (100..112).map(|port| format!("+{port}")).collect();
+    let flows = format!("udp=7+5000-5002,tcp=81{more},ethertype=0x88b5");
+    let (near, mut far) = pair.ends(&format!("{name},{flows}"));
     for address in [ipv4(1), ipv6(1)] {
         pair.far.ping(address).unwrap();
         pair.far.tcp_echo(&pair.near, address, 100_000).unwrap();
