@@ -17,6 +17,9 @@ use crate::Result;
 /// The device must touch only memory that is mapped with [`map_dma`](Self::map_dma), and only what
 /// its descriptor rings and registers have given it. A model that runs on a thread must reach
 /// descriptor words and doorbells as atomics, acquiring on a tail and releasing on a done bit.
+///
+/// It must touch no memory at all after a successful [`reset`](Self::reset), or while bus mastering
+/// is off. While a port is open on it, nobody else may program it.
 pub unsafe trait Device: Send + Sync + 'static {
     /// What messages call the device, such as `0000:03:00.0`.
     fn name(&self) -> &str;
