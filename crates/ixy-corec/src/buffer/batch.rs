@@ -5,7 +5,6 @@ use std::fmt;
 
 use super::frame::{Base, Place};
 use super::{Cache, Columns, Entry, Frame, FrameMut, FrameRef, Pool, Received};
-use crate::nic::Trail;
 use crate::{Claim, Error, ErrorKind, Result};
 
 /// Frames in order, the claim that they arrived under, and a cache of free buffers.
@@ -32,8 +31,6 @@ pub struct Batch {
     cache: Cache,
     /// Empty for none.
     claim: Claim,
-    /// One for each of the queues that the batch is used with, as far as they go round.
-    trails: [Trail; 8],
 }
 
 /// Where [`Batch::distribute`] puts a frame.
@@ -61,14 +58,7 @@ impl Batch {
     pub(super) fn new(pool: Pool, burst: usize) -> Self {
         let burst = burst.clamp(1, Self::CAPACITY);
         let cache = Cache::new(pool, burst);
-        Self {
-            columns: Columns::new(),
-            len: 0,
-            burst,
-            cache,
-            claim: Claim::NONE,
-            trails: Default::default(),
-        }
+        Self { columns: Columns::new(), len: 0, burst, cache, claim: Claim::NONE }
     }
 
     /// How many frames it holds.
@@ -389,12 +379,6 @@ impl Batch {
     #[inline]
     pub(crate) fn claim_mut(&mut self) -> &mut Claim {
         &mut self.claim
-    }
-
-    /// For the queue that is being received from.
-    #[inline]
-    pub(crate) fn trail(&mut self) -> &mut Trail {
-        &mut self.trails[self.claim.queue().serial() % 8]
     }
 
     #[inline]

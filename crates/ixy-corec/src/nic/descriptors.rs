@@ -29,12 +29,6 @@ impl Doorbell {
         Ok(Self { register: device.doorbell(offset)?.into(), _device: device.clone() })
     }
 
-    /// Helps with a model's register. A real one is uncached, and ignores it.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        super::prefetch::for_write(self.register.as_ptr());
-    }
-
     /// Stores `value`, after everything that was written to descriptors and buffers.
     #[inline(always)]
     pub fn ring(&self, value: u32) {

@@ -165,7 +165,6 @@ impl Receiver {
 
 impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
     fn recv(&self, batch: &mut Batch) -> Result<usize> {
-        self.0.ring.prepare(batch);
         // SAFETY: the path was chosen for this processor, and `RxQueue` has checked the pool.
         unsafe {
             // A few frames are not worth setting the vector registers up for.

@@ -11,9 +11,8 @@ use crossbeam_utils::CachePadded;
 use super::descriptors::{Backing, Descriptors};
 use super::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
 use super::path::{Path, RX_MIN_LEN, Refill};
-use super::prefetch;
 use crate::buffer::{BLOCK, Entry, status};
-use crate::ring::{Closed, Ids, Ring, Slots};
+use crate::ring::{Closed, Ring, Slots};
 use crate::{Batch, Error, ErrorKind, PortConfig, Result, barrier};
 
 /// Every slot always holds a buffer, which the ring owns.
@@ -64,38 +63,7 @@ impl RxRing {
         let mut access = Access::<F, P> { rx: self, batch, path: PhantomData };
         let ids = self.ring.receive(wanted, &mut access)?;
         batch.claim_mut().set(ids);
-        let last_end = std::mem::replace(&mut batch.trail().end, ids.end);
-        if last_end != ids.start && batch.wanted() == 0 {
-            self.look_ahead(batch, ids, ids.end.wrapping_sub(last_end));
-        }
         Some(batch.len() - before)
-    }
-
-    /// Busy workers take turns, so a worker's next claim tends to lie one more `stride` on.
-    #[inline(never)]
-    fn look_ahead(&self, batch: &mut Batch, ids: Ids, stride: u64) {
-        const DESCRIPTORS_IN_A_LINE: usize = 4;
-        batch.trail().contended = true;
-        let base = self.slots.pool.store().base().as_ptr();
-        for &start in &batch.columns().start[..batch.len()] {
-            prefetch::for_write(base.wrapping_add(start as usize));
-        }
-        if stride < self.ring.size() as u64 / 2 {
-            for slot in (0..batch.len() as u64).step_by(DESCRIPTORS_IN_A_LINE) {
-                let index = self.ring.index(ids.start.wrapping_add(stride + slot));
-                prefetch::for_write(&raw const self.slots.all()[index]);
-                prefetch::for_write(self.slots.shadow(index));
-            }
-        }
-    }
-
-    /// Call it first in a receive.
-    #[inline(always)]
-    pub fn prepare(&self, batch: &mut Batch) {
-        if std::mem::take(&mut batch.trail().contended) {
-            prefetch::for_write(self.ring.hot_line());
-            self.slots.tail.prefetch();
-        }
     }
 
     /// A hint that at least `count` frames wait.

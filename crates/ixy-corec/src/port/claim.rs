@@ -17,11 +17,6 @@ impl QueueId {
         Self(NEXT.fetch_add(1, Relaxed) << 8 | u64::from(ring_size.ilog2()))
     }
 
-    #[inline]
-    pub(crate) fn serial(self) -> usize {
-        (self.0 >> 8) as usize
-    }
-
     pub(super) fn ring_size(self) -> usize {
         1 << (self.0 & 0xff)
     }

@@ -112,12 +112,6 @@ impl Ring {
         self.index(to.wrapping_sub(1))
     }
 
-    /// The cache line that every receive writes.
-    #[inline(always)]
-    pub fn hot_line(&self) -> *const u8 {
-        (&raw const self.cursors).cast()
-    }
-
     /// The first unclaimed id.
     #[inline(always)]
     pub fn next_id(&self) -> u64 {

@@ -17,10 +17,13 @@ use ixy_nf::{Batch, Pool, PortConfig, RxQueue, TxQueue};
 const RING: usize = 4096;
 const FILL: usize = RING - 64;
 
+/// A host moves virtual cores about. Runs with a longer round trip than this get their own rows.
+const FAR: Duration = Duration::from_nanos(200);
+
 #[derive(Parser)]
 struct Options {
     /// How often each variant is measured.
-    #[arg(long, default_value_t = 11)]
+    #[arg(long, default_value_t = 15)]
     rounds: usize,
 }
 
@@ -28,6 +31,12 @@ struct Options {
 struct Variant {
     workers: usize,
     locked: bool,
+}
+
+struct Run {
+    nanoseconds: f64,
+    /// A cache line's round trip between the cores, before and after.
+    trips: [Duration; 2],
 }
 
 /// How much is drained at a stretch, and how often.
@@ -55,24 +64,34 @@ fn main() -> Result<()> {
         let work = work_for(cost, |work| drain(alone, load, work, cores))?;
         let variants =
             [alone, Variant { workers, locked: false }, Variant { workers, locked: true }];
-        let mut round_trips = Vec::new();
-        let times = interleaved(rounds, &variants, |&variant| {
-            round_trips.push(cache_line_round_trip(cores[0], cores[1])?.as_nanos() as f64);
-            drain(variant, load, &work, cores)
+        let round_trip = || cache_line_round_trip(cores[0], cores[1]);
+        let runs = interleaved(rounds, &variants, |&variant| {
+            let before = round_trip()?;
+            Ok(Run {
+                nanoseconds: drain(variant, load, &work, cores)?,
+                trips: [before, round_trip()?],
+            })
         })?;
-        let speed_up = |variant: usize| {
-            let ratios = times[0].iter().zip(&times[variant]).map(|(alone, shared)| alone / shared);
-            format!("{:.2}", median(ratios))
-        };
-        table.row([
-            format!("{:.0}", median(times[0].iter().copied())),
-            workers.to_string(),
-            speed_up(1),
-            speed_up(2),
-            format!("{:.0}", median(round_trips)),
-        ]);
+        for far in [false, true] {
+            let placed = |run: &&Run| run.trips.iter().all(|&trip| (trip > FAR) == far);
+            let speed_up = |variant: usize| {
+                let pairs = runs[0].iter().zip(&runs[variant]).filter(|(_, shared)| placed(shared));
+                let ratios = pairs.map(|(alone, shared)| alone.nanoseconds / shared.nanoseconds);
+                format!("{:.2} ({})", median(ratios.clone()), ratios.count())
+            };
+            let trips = runs[1].iter().filter(placed).map(|run| run.trips[0].as_nanos() as f64);
+            if trips.clone().count() > 0 {
+                table.row([
+                    format!("{:.0}", median(runs[0].iter().map(|run| run.nanoseconds))),
+                    workers.to_string(),
+                    speed_up(1),
+                    speed_up(2),
+                    format!("{:.0}", median(trips)),
+                ]);
+            }
+        }
     }
-    println!("Speed-up over one worker, at burst 32\n\n{table}");
+    println!("Speed-up over one worker, at burst 32, and the number of runs\n\n{table}");
     Ok(())
 }
 
