@@ -1,6 +1,7 @@
 //! The whole forwarding loop: the runner, a handler and the driver, from one port to another.
 //!
 //! The software NICs work between the timed stretches, on the worker's thread.
+#![allow(missing_docs, reason = "criterion generates a public function")]
 
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
