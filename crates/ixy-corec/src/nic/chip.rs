@@ -54,7 +54,7 @@ pub(crate) struct ChipCounters {
 }
 
 /// [`ChipCounters`] as a driver adds them up.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Tally {
     pub rx_bytes: u64,
     pub tx_bytes: u64,

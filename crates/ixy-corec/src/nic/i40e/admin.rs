@@ -200,13 +200,18 @@ impl Admin {
     }
 
     /// From `i40e_clean_adminq_subtask`.
+    /// Fails if a reset has disabled the rings since the start (`i40e_check_asq_alive`).
+    pub fn check_alive(&self) -> Result<()> {
+        if self.registers.any(pf_aqlen(COMMANDS), AQLEN_ENABLE)? {
+            return Ok(());
+        }
+        Err(self.registers.fault("the card was reset from outside"))
+    }
+
     fn check_rings(&self) -> Result<()> {
+        self.check_alive()?;
         for ring in [COMMANDS, EVENTS] {
-            let state = self.registers.read(pf_aqlen(ring))?;
-            if state & AQLEN_ENABLE == 0 {
-                return Err(self.registers.fault("the card was reset from outside"));
-            }
-            if state & AQLEN_CRITICAL != 0 {
+            if self.registers.any(pf_aqlen(ring), AQLEN_CRITICAL)? {
                 return Err(self.complaint(format_args!("reports a critical admin queue error")));
             }
         }

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::nic::chip::{ChipCounters, Tally};
 use crate::nic::registers::Registers;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Totals {
     tally: Tally,
     /// Each register's last value since the start.

@@ -135,7 +135,12 @@ impl I40e {
         if self.state != State::Running {
             return Ok(());
         }
-        self.totals.collect(&self.registers, &self.function, self.vsi.counter_set)
+        let mut totals = self.totals.clone();
+        totals.collect(&self.registers, &self.function, self.vsi.counter_set)?;
+        // A reset of the whole card zeroes the registers, which would look like a wrap.
+        self.admin.check_alive()?;
+        self.totals = totals;
+        Ok(())
     }
 }
 
@@ -203,7 +208,8 @@ impl Chip for I40e {
     }
 
     fn tx_head(&mut self, queue: usize) -> Result<usize> {
-        Ok((self.registers.read(regs::qtx_head(queue))? & regs::QTX_HEAD_INDEX) as usize)
+        let head = self.registers.read(regs::qtx_head(queue))? & regs::QTX_HEAD_INDEX;
+        self.admin.check_alive().map(|()| head as usize)
     }
 
     fn arm(&mut self, queue: usize) -> Result<()> {
