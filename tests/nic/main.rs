@@ -31,12 +31,15 @@ mod firmware;
 mod flow_director;
 mod frames;
 mod interrupts;
+mod ledger;
 mod lifecycle;
 mod link;
 mod paths;
+mod reopening;
 mod rig;
 mod rss;
 mod sharing;
+mod simulation;
 #[path = "../support/mod.rs"]
 mod support;
 mod tampered;

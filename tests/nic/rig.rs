@@ -11,6 +11,7 @@ use ixy_nf::{
 };
 
 use crate::frames::OWN_ADDRESS;
+use crate::tampered::Tampered;
 
 pub const NAME: &str = "card";
 /// Longer than any interrupt interval.
@@ -43,6 +44,12 @@ impl Card {
     pub fn with_pool(model: NicBuilder, pool: Pool) -> Self {
         let nic = SoftNic::new(NAME, model.build().unwrap());
         Self { device: nic.device(), nic, pool }
+    }
+
+    /// Passes each register that is read, with its offset, through `change`.
+    pub fn tamper(mut self, change: impl Fn(u32, u64) -> u64 + Send + Sync + 'static) -> Self {
+        self.device = Arc::new(Tampered(self.device.clone(), change));
+        self
     }
 
     /// Opens the port, and gives its link time to come up.

@@ -1,4 +1,4 @@
-//! A device that shows the driver register values that the model would take too long to reach.
+//! A device that shows the driver register values that the model would not, or not soon.
 #![allow(unsafe_code)]
 
 use std::os::fd::OwnedFd;
@@ -9,26 +9,31 @@ use std::time::Duration;
 
 use ixy_nf::{Device, Result};
 
-use crate::rig::Card;
+pub trait Tamper: Send + Sync + 'static {
+    /// What the driver gets for the register at `offset`, which holds `value`.
+    fn read(&self, offset: u32, value: u64) -> u64;
 
-struct Tampered<F>(Arc<dyn Device>, F);
+    /// The memory that the device now finds at `address`, if any.
+    fn mapped(&self, _address: u64, _memory: Option<NonNull<[u8]>>) {}
+}
 
-impl Card {
-    /// Passes each register that is read, with its offset, through `change`.
-    pub fn tamper(mut self, change: impl Fn(u32, u64) -> u64 + Send + Sync + 'static) -> Self {
-        self.device = Arc::new(Tampered(self.device.clone(), change));
-        self
+impl<F: Fn(u32, u64) -> u64 + Send + Sync + 'static> Tamper for F {
+    fn read(&self, offset: u32, value: u64) -> u64 {
+        self(offset, value)
     }
 }
 
-// SAFETY: DMA is the inner device's, and no test changes a register that tells whether it goes on.
-unsafe impl<F: Fn(u32, u64) -> u64 + Send + Sync + 'static> Device for Tampered<F> {
+pub struct Tampered<T>(pub Arc<dyn Device>, pub T);
+
+// SAFETY: DMA is the inner device's. A test that lies about whether it goes on runs the model on the
+// driver's thread, where it reaches only what is mapped.
+unsafe impl<T: Tamper> Device for Tampered<T> {
     fn name(&self) -> &str {
         self.0.name()
     }
 
     fn read32(&self, offset: u32) -> u32 {
-        self.1(offset, self.0.read32(offset).into()) as u32
+        self.1.read(offset, self.0.read32(offset).into()) as u32
     }
 
     fn write32(&self, offset: u32, value: u32) {
@@ -36,7 +41,7 @@ unsafe impl<F: Fn(u32, u64) -> u64 + Send + Sync + 'static> Device for Tampered<
     }
 
     fn read64(&self, offset: u32) -> u64 {
-        self.1(offset, self.0.read64(offset))
+        self.1.read(offset, self.0.read64(offset))
     }
 
     fn write64(&self, offset: u32, value: u64) {
@@ -57,10 +62,13 @@ unsafe impl<F: Fn(u32, u64) -> u64 + Send + Sync + 'static> Device for Tampered<
 
     unsafe fn map_dma(&self, memory: NonNull<[u8]>) -> Result<u64> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.map_dma(memory) }
+        let address = unsafe { self.0.map_dma(memory) }?;
+        self.1.mapped(address, Some(memory));
+        Ok(address)
     }
 
     fn unmap_dma(&self, address: u64, len: usize) {
+        self.1.mapped(address, None);
         self.0.unmap_dma(address, len);
     }
 
