@@ -1,5 +1,6 @@
 //! Project tasks, run as `cargo xtask TASK`.
 
+mod fuzz;
 mod lab;
 mod package;
 mod test;
@@ -17,6 +18,8 @@ enum Task {
     Test,
     /// Check the drivers and the software NIC against Linux, in a virtual machine.
     Lab(lab::Options),
+    /// Feed mutated input to the parsers.
+    Fuzz(fuzz::Options),
     /// Time our drivers and DPDK's side by side.
     #[command(disable_help_flag = true)]
     VersusDpdk {
@@ -45,6 +48,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test => test::run(&shell),
         Task::Lab(options) => lab::run(&shell, &options),
+        Task::Fuzz(options) => fuzz::run(&shell, &options),
         Task::VersusDpdk { arguments } => {
             Ok(cmd!(shell, "cargo run --release -p ixy-versus-dpdk -- {arguments...}").run()?)
         }

@@ -1,0 +1,38 @@
+//! Mutated input for every parser. Each test is a target of `cargo xtask fuzz`, and by itself runs
+//! briefly from a fixed seed.
+
+mod captures;
+mod device;
+mod engine;
+mod history;
+mod mutation;
+mod names;
+mod packets;
+#[path = "../nic/tampered.rs"]
+mod tampered;
+mod traffic;
+mod vfio_user;
+
+use engine::Target;
+
+macro_rules! targets {
+    ($($name:ident: $target:expr,)*) => {$(
+        #[test]
+        fn $name() {
+            Target::fuzz(&$target, stringify!($name));
+        }
+    )*};
+}
+
+targets! {
+    admin_replies: device::ADMIN_REPLIES,
+    capture_files: captures::FILES,
+    descriptors: device::DESCRIPTORS,
+    history_frames: history::FRAMES,
+    offloads: packets::OFFLOADS,
+    port_names: names::PORTS,
+    registers: device::REGISTERS,
+    stateful_programs: packets::STATEFUL_PROGRAMS,
+    udp_endpoint: packets::UDP_ENDPOINT,
+    vfio_user_messages: vfio_user::MESSAGES,
+}
