@@ -74,6 +74,10 @@ pub use transmit::{OrderedCounters, OrderedTx};
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
 
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 /// No user code runs under this crate's locks, so what they guard is whole after any panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -6,17 +6,18 @@ mod dpdk;
 mod floor;
 mod instructions;
 mod ours;
+mod report;
 
 use anyhow::{Result, ensure};
 use bench::{Case, Driver};
 use clap::{Parser, ValueEnum};
 use dpdk::Dpdk;
 use floor::Floor;
-use ixy_experiments::{Table, cache_line_round_trip, cores, median, percentile, pin_to_core};
+use ixy_experiments::{PlotFolder, cache_line_round_trip, cores, median, percentile, pin_to_core};
 use ixy_nf::Simd;
 use ixy_nf::emu::Chip;
 use ours::Ours;
-use serde::Serialize;
+use report::Row;
 
 const CHIPS: [Chip; 2] = [Chip::I82599, Chip::X710];
 const SAMPLES: usize = 101;
@@ -39,6 +40,8 @@ struct Options {
     /// Hold our side to these vector instructions.
     #[arg(long)]
     simd: Option<Path>,
+    #[command(flatten)]
+    plots: PlotFolder,
     #[arg(long, hide = true)]
     under_callgrind: bool,
 }
@@ -49,25 +52,9 @@ enum Path {
     Avx2,
 }
 
-#[derive(Serialize)]
-struct Row {
-    chip: String,
-    burst: usize,
-    frame_bytes: usize,
-    ring_size: usize,
-    nic_on_other_core: bool,
-    ours_ns: f64,
-    dpdk_ns: f64,
-    floor_ns: f64,
-    /// The median of our time over DPDK's, and its 10th and 90th percentile.
-    ratio: f64,
-    ratio_spread: [f64; 2],
-    dpdk_functions: Option<String>,
-}
-
 fn main() -> Result<()> {
     let options = Options::parse();
-    let cores = cores(if options.all { 2 } else { 1 })?;
+    let cores = cores(if options.all && !options.under_callgrind { 2 } else { 1 })?;
     let cases = options.cases(cores.get(1).copied());
     if options.check {
         return options.check(&cases, cores[0]);
@@ -89,7 +76,8 @@ fn main() -> Result<()> {
         println!("{}", serde_json::to_string_pretty(&rows)?);
     } else {
         let counts = instructions::is_available().then(|| options.count(&cases)).transpose()?;
-        print!("{}", table(&rows, &counts.unwrap_or_default()));
+        print!("{}", report::table(&rows, &counts.unwrap_or_default()));
+        report::plot(&rows).save(&options.plots, "versus-dpdk")?;
     }
     Ok(())
 }
@@ -174,38 +162,4 @@ impl Options {
         }
         Ok(())
     }
-}
-
-fn table(rows: &[Row], counts: &[[f64; 2]]) -> Table {
-    let mut table = Table::new([
-        "Chip",
-        "Case",
-        "Ours, ns",
-        "DPDK, ns",
-        "Ratio (p10-p90)",
-        "Floor, ns",
-        "Instructions, ours / DPDK",
-        "DPDK's functions",
-    ]);
-    for (index, row) in rows.iter().enumerate() {
-        let case = match row {
-            Row { burst: 1, .. } => "trickle".to_owned(),
-            Row { nic_on_other_core: true, .. } => "NIC on the other core".to_owned(),
-            Row { frame_bytes: bytes @ 61.., .. } => format!("{bytes} bytes"),
-            Row { ring_size: slots @ 513.., .. } => format!("{slots} slots"),
-            Row { burst, .. } => format!("burst {burst}"),
-        };
-        let [low, high] = row.ratio_spread;
-        table.row([
-            row.chip.clone(),
-            case,
-            format!("{:.2}", row.ours_ns),
-            format!("{:.2}", row.dpdk_ns),
-            format!("{:.2} ({low:.2}-{high:.2})", row.ratio),
-            format!("{:.2}", row.floor_ns),
-            counts.get(index).map_or("-".into(), |[ours, dpdk]| format!("{ours:.0} / {dpdk:.0}")),
-            row.dpdk_functions.clone().unwrap_or("-".into()),
-        ]);
-    }
-    table
 }
