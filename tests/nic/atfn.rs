@@ -10,6 +10,7 @@ use ixy_nf::{ErrorKind, Pool, PortConfig, Rss};
 
 use crate::frames::{OWN_ADDRESS, numbered};
 use crate::rig::{Card, Rig, TICK, config, model};
+use crate::support;
 
 const TIMER: Duration = Duration::from_millis(1);
 const ON_DRAIN: Release = Release::OnDrain { deadline: Duration::from_secs(3600) };
@@ -241,4 +242,17 @@ fn steering_that_cannot_be_had_is_refused() {
         assert!(error.to_string().contains(words), "{error}");
     }
     assert!(model(Chip::X710).steering(Config::default()).build().is_err());
+}
+
+#[test]
+fn in_the_example_a_tfn_finds_the_application_and_rss_does_not() {
+    let mut example = support::example("flow_affinity");
+    let finished = support::run(example.args(["--packets", "40000", "--flows", "16"]));
+    assert!(finished.status.success(), "{finished:?}");
+    let text = finished.stdout;
+    let figures =
+        |line: &str| [0, 1].map(|at| line.split_whitespace().nth(at).unwrap().parse().unwrap());
+    let rows: Vec<[f64; 2]> = text.lines().skip(1).map(figures).collect();
+    let [[by_hash, disorder], _, [by_timer, _], [on_drain, _]] = rows[..] else { panic!("{text}") };
+    assert!(disorder == 0.0 && by_hash < 70.0 && by_timer > 80.0 && on_drain > 80.0, "{text}");
 }
