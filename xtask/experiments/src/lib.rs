@@ -5,6 +5,7 @@
 
 mod machine;
 mod plot;
+pub mod simulation;
 mod statistics;
 mod table;
 

@@ -1,0 +1,4 @@
+//! The papers' claims, on the virtual-time bench.
+
+mod migration;
+mod queueing;
