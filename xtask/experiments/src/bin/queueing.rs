@@ -1,11 +1,14 @@
 //! One shared queue against a queue for each worker, in simulation:
 //! `cargo xtask experiment queueing [PART...]`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::{Parser, ValueEnum, value_parser};
 use ixy_experiments::simulation::Polling;
 use ixy_experiments::simulation::queueing::{Latency, SERVICE_TIME, Setup};
 use ixy_experiments::{Plot, PlotFolder, Table};
+use ixy_nf::metronome;
 
 const LAYOUTS: [(bool, &str); 2] = [(true, "shared"), (false, "a queue each")];
 
@@ -142,16 +145,20 @@ impl Arguments {
     }
 
     fn scheduler(&self) -> Result<Table> {
-        let mut table =
-            Table::new(["Workers", "Load", "Busy polling", "Metronome", "Workers awake"]);
+        let header = ["Workers", "Load", "Busy polling", "Metronome", "Awake"];
+        let mut table = Table::new(header.into_iter().chain(["Long timeout 500 µs", "Awake"]));
         for &workers in &self.workers {
             for load in [0.1, 0.5, 0.8] {
                 let busy = Setup { burst: 32, ..self.setup(workers, true, load) };
-                let polling = Polling::Metronome(Default::default());
-                let (sleeping, awake) = Setup { polling, ..busy.clone() }.run()?;
-                let latencies = [busy.run()?.0, sleeping].map(cell);
-                let labels = [workers.to_string(), load.to_string()];
-                table.row(labels.into_iter().chain(latencies).chain([format!("{awake:.1}")]));
+                let mut row = vec![workers.to_string(), load.to_string(), cell(busy.run()?.0)];
+                for long_timeout in [None, Some(Duration::from_micros(500))] {
+                    let mut config = metronome::Config::default();
+                    config.long_timeout = long_timeout;
+                    let polling = Polling::Metronome(config);
+                    let (latency, awake) = Setup { polling, ..busy.clone() }.run()?;
+                    row.extend([cell(latency), format!("{awake:.1}")]);
+                }
+                table.row(row);
             }
         }
         Ok(table)
