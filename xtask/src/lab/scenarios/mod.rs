@@ -1,6 +1,7 @@
 //! The scenarios. Each has a Rust file that describes its guests, and a script that they run.
 
 mod kmod;
+mod steering;
 mod stock;
 mod vfio;
 
@@ -57,6 +58,16 @@ pub const SCENARIOS: &[Scenario] = &[
         name: "x710/stock",
         programs: &["--bin=atfn-emu"],
         run: |lab| stock::run(lab, "x710", "i40e"),
+    },
+    Scenario {
+        name: "82599/steering",
+        programs: steering::PROGRAMS,
+        run: |lab| steering::run(lab, "82599", "ixgbe"),
+    },
+    Scenario {
+        name: "x710/steering",
+        programs: steering::PROGRAMS,
+        run: |lab| steering::run(lab, "x710", "i40e"),
     },
     Scenario {
         name: "kmod/6.1",
