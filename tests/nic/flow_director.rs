@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use ixy_nf::emu::Chip;
+use ixy_nf::emu::{Chip, Rule};
 use ixy_nf::{ErrorKind, FlowAction, FlowDirector, FlowRule, Rss};
 
 use crate::frames::{Protocol, VLAN, packet, tagged};
@@ -176,4 +176,20 @@ fn a_table_of_samples_is_emptied_when_it_is_nearly_full() {
     assert_eq!(sample(0..8100, 0), 1);
     assert_eq!(sample(8100..8200, 0), 0);
     assert_eq!(sample(0..1, 0), 1);
+}
+
+#[test]
+fn the_model_wants_room_for_the_table_and_the_erratum_observed() {
+    const RXPBSIZE: u32 = 0x3c00;
+    const FDIRCTRL: u32 = 0xee00;
+    const FDIRCMD: u32 = 0xee2c;
+    let nic = model(Chip::I82599).build().unwrap();
+    let broken_after = |writes: &[(u32, u32)]| {
+        writes.iter().for_each(|&(offset, value)| nic.write32(offset, value));
+        Vec::from_iter(nic.violations().iter().map(|violation| violation.rule))
+    };
+    assert_eq!(broken_after(&[(FDIRCTRL, 1)]), [Rule::Register]);
+    let restart = [(RXPBSIZE, 448 << 10), (FDIRCMD, 1 << 8), (FDIRCMD, 0), (FDIRCTRL, 1)];
+    assert_eq!(broken_after(&restart), [Rule::Register]);
+    assert_eq!(broken_after(&[(FDIRCTRL, 1)]), [Rule::Register, Rule::Sequence]);
 }
