@@ -117,3 +117,8 @@ fn load(file: &str) -> Input {
     let byte = |digits| u8::from_str_radix(str::from_utf8(digits).unwrap(), 16).unwrap();
     text.lines().map(|line| line.as_bytes().chunks(2).map(byte).collect()).collect()
 }
+
+/// A text file as an input.
+pub fn lines(text: &str) -> Input {
+    text.lines().map(Vec::from).collect()
+}

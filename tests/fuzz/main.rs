@@ -8,6 +8,10 @@ mod history;
 mod mutation;
 mod names;
 mod packets;
+#[path = "../../examples/router/mod.rs"]
+#[allow(unused, reason = "the example's main program uses the rest")]
+mod router;
+mod routing;
 #[path = "../nic/tampered.rs"]
 mod tampered;
 mod traffic;
@@ -32,6 +36,8 @@ targets! {
     offloads: packets::OFFLOADS,
     port_names: names::PORTS,
     registers: device::REGISTERS,
+    route_files: routing::FILES,
+    router_packets: routing::PACKETS,
     stateful_programs: packets::STATEFUL_PROGRAMS,
     udp_endpoint: packets::UDP_ENDPOINT,
     vfio_user_messages: vfio_user::MESSAGES,

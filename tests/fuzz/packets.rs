@@ -6,7 +6,7 @@ use std::time::Duration;
 use etherparse::SlicedPacket;
 use ixy_nf::emu::{Chip, Nic, SoftNic, steering};
 use ixy_nf::udp::UdpEndpoint;
-use ixy_nf::{Pool, Port, PortConfig};
+use ixy_nf::{Handler, Pool, Port, PortConfig, Runner, TestBench};
 use ixy_scr::programs::*;
 use ixy_scr::{Program, Sequential};
 
@@ -110,4 +110,18 @@ fn offloads(frames: &Input, outcomes: &mut Outcomes) {
         nic.check().unwrap();
         port.control().counters().tx_dropped.iter().for_each(|(cause, _)| outcomes.note(cause));
     }
+}
+
+/// Gives a handler the frames on each of two ports, and time to act on them. The books must balance.
+pub fn handle(handler: impl Handler, frames: &Input, outcomes: &mut Outcomes) {
+    let mut handler = Some(handler);
+    let settings = Runner::builder().ports(["emu:82599"; 2]).ring_size(64).spare_buffers(256);
+    let mut bench = TestBench::with(settings, |_| handler.take().unwrap()).unwrap();
+    for port in 0..2 {
+        frames.iter().for_each(|frame| bench.receive(port, frame));
+        bench.advance(Duration::from_secs(2)).unwrap();
+    }
+    let report = bench.finish().unwrap();
+    assert!(report.is_balanced(), "{report:?}");
+    report.dropped.keys().chain(report.counters.keys()).for_each(|name| outcomes.note(name));
 }
