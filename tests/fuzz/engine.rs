@@ -39,10 +39,12 @@ pub fn leave(_part: &mut Vec<u8>, _rng: &mut Rng) {}
 pub struct Outcomes(BTreeSet<String>);
 
 impl Outcomes {
-    /// Numbers and `quotations` make no difference.
+    /// Numbers make no difference, nor does what lies between the first and last backquote.
     pub fn note(&mut self, outcome: impl Display) {
         let text = outcome.to_string();
-        let words = text.split('`').step_by(2).flat_map(|text| text.split([' ', ':']));
+        let mut pieces = text.split('`');
+        let unquoted = [pieces.next(), pieces.next_back()].into_iter().flatten();
+        let words = unquoted.flat_map(|text| text.split([' ', ':']));
         let words = words.filter(|word| !word.contains(|letter: char| letter.is_ascii_digit()));
         self.0.insert(words.collect::<Vec<_>>().join(" "));
     }
