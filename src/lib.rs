@@ -59,6 +59,7 @@ pub use metrics::MetricsServer;
 pub use port::open;
 #[cfg(feature = "emu")]
 pub use runner::TestBench;
+pub use runner::scr;
 pub use runner::{
     Context, Failure, Handler, HandlerResult, MetronomeQueueReport, MetronomeReport, Poll,
     PortReport, Report, RunHandle, Runner, RunnerBuilder, Running, Verdict, WorkerReport,

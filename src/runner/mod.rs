@@ -10,6 +10,7 @@ mod placement;
 mod poll;
 mod report;
 mod running;
+pub mod scr;
 mod shared;
 #[cfg(feature = "emu")]
 mod test_bench;

@@ -4,7 +4,6 @@
 //! need. It verifies no checksum, and accepts a frame whose payload is cut short.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use crate::Record;
@@ -28,19 +27,36 @@ const AUTHENTICATION: u8 = 51;
 const DESTINATION_OPTIONS: u8 = 60;
 
 /// An IPv4 or IPv6 address in 16 bytes: IPv4 is mapped, as in `::ffff:192.0.2.1`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Address([u8; 16]);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(8))]
+pub struct Address(u128);
 
 impl Address {
+    const MAPPED: u128 = 0xffff << 32;
+
     /// The address in the standard library's form.
     #[inline]
     pub fn ip(self) -> IpAddr {
-        Ipv6Addr::from(self.0).to_canonical()
+        if self.is_ipv4() {
+            Ipv4Addr::from_bits(self.0 as u32).into()
+        } else {
+            Ipv6Addr::from_bits(self.0).into()
+        }
+    }
+
+    #[inline]
+    fn ipv4(bits: u32) -> Self {
+        Self(Self::MAPPED | u128::from(bits))
+    }
+
+    #[inline]
+    fn is_ipv4(self) -> bool {
+        self.0 >> 32 == Self::MAPPED >> 32
     }
 
     #[inline]
     pub(crate) fn bits(self) -> u128 {
-        u128::from_ne_bytes(self.0)
+        self.0
     }
 }
 
@@ -48,16 +64,9 @@ impl From<IpAddr> for Address {
     #[inline]
     fn from(address: IpAddr) -> Self {
         match address {
-            IpAddr::V4(address) => Self(address.to_ipv6_mapped().octets()),
-            IpAddr::V6(address) => Self(address.octets()),
+            IpAddr::V4(address) => Self::ipv4(address.to_bits()),
+            IpAddr::V6(address) => Self(address.to_bits()),
         }
-    }
-}
-
-impl Hash for Address {
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u128(self.bits());
     }
 }
 
@@ -66,7 +75,7 @@ impl Record for Address {
 
     #[inline]
     fn write(&self, bytes: &mut [u8]) {
-        self.0.write(bytes);
+        self.bits().write(bytes);
     }
 
     #[inline]
@@ -150,7 +159,8 @@ pub struct Headers {
 impl Headers {
     /// Parses an Ethernet frame. `None` if it is not IP, if its headers are broken up to and
     /// including the ports, or if an IPv6 packet poses as IPv4 with a mapped address.
-    #[inline]
+    // Inlined, the result stays in registers and what a program does not use is never read.
+    #[inline(always)]
     pub fn parse(frame: &[u8]) -> Option<Self> {
         let mut at = ETHER_TYPE_AT;
         let mut headers = loop {
@@ -168,7 +178,7 @@ impl Headers {
         Some(headers)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ipv4(frame: &[u8], network: usize) -> Option<Self> {
         let header: &[u8; 20] = frame.get(network..)?.first_chunk()?;
         let header_length = usize::from(header[0] & 0xf) * 4;
@@ -177,7 +187,7 @@ impl Headers {
             return None;
         }
         let fragmentation: u16 = field(header, 6)?;
-        let address = |at| field::<Ipv4Addr>(header, at).map(|it| IpAddr::V4(it).into());
+        let address = |at| field(header, at).map(Address::ipv4);
         Some(Self {
             flow: portless(address(12)?, address(16)?, header[9]),
             network,
@@ -187,11 +197,11 @@ impl Headers {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn ipv6(frame: &[u8], network: usize) -> Option<Self> {
         let header: &[u8; IPV6_HEADER] = frame.get(network..)?.first_chunk()?;
         let (source, destination): (Address, Address) = field(header, 8)?;
-        if header[0] >> 4 != 6 || source.ip().is_ipv4() || destination.ip().is_ipv4() {
+        if header[0] >> 4 != 6 || source.is_ipv4() || destination.is_ipv4() {
             return None;
         }
         let mut at = network + IPV6_HEADER;

@@ -41,7 +41,7 @@ impl<P: Program> Sequential<P> {
     }
 
     /// Applies an event that happened at `now`.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, event: &P::Event, now: Duration) -> P::Verdict {
         self.apply_at(event, nanos(now))
     }
@@ -69,7 +69,7 @@ impl<P: Program> Sequential<P> {
         self.program
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply_at(&mut self, event: &P::Event, time: u64) -> P::Verdict {
         let stamp = self.stamp(time);
         let verdict = self.program.apply(event, stamp);

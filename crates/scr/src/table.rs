@@ -68,7 +68,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
     }
 
     /// Uses the entry of `key`. If there is none, or it has expired, `default` makes it.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, key: K, now: u64, default: impl FnOnce() -> V) -> &mut V {
         let Some(node) = self.find(&key) else { return self.insert_new(key, default(), now) };
         if self.has_expired(node, now) {
@@ -78,7 +78,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
     }
 
     /// Uses the entry of `key`, if there is one that has not expired.
-    #[inline]
+    #[inline(always)]
     pub fn touch(&mut self, key: &K, now: u64) -> Option<&mut V> {
         let node = self.find(key).filter(|&node| !self.has_expired(node, now))?;
         Some(self.mark_used(node, now))
@@ -129,25 +129,33 @@ impl<K: Hash + Eq, V> Table<K, V> {
         &mut self.nodes[node as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, key: &K) -> Option<u32> {
         // Packets come in trains, and those need no hashing.
         if self.nodes.get(self.newest as usize)?.key == *key {
             return Some(self.newest);
         }
+        self.look_up(key)
+    }
+
+    fn look_up(&self, key: &K) -> Option<u32> {
         let is_match = |&node: &u32| self.nodes[node as usize].key == *key;
         self.index.find(self.hasher.hash_one(key), is_match).copied()
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark_used(&mut self, node: u32, now: u64) -> &mut V {
         if node != self.newest {
-            self.unlink(node);
-            self.link_as_newest(node);
+            self.make_newest(node);
         }
         let node = self.node(node);
         node.used = now;
         &mut node.value
+    }
+
+    fn make_newest(&mut self, node: u32) {
+        self.unlink(node);
+        self.link_as_newest(node);
     }
 
     fn insert_new(&mut self, key: K, value: V, now: u64) -> &mut V {

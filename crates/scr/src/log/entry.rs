@@ -47,6 +47,12 @@ const fn words_of<R: Record>() -> usize {
     if R::SIZE == 0 { 1 } else { R::SIZE.div_ceil(8) }
 }
 
+/// Word by word, as they were written a moment ago: a wider load would wait for those stores.
+#[inline(always)]
+fn same(a: &[[u8; 8]], b: &[[u8; 8]]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a == b)
+}
+
 pub(super) const fn event_words<P: Program>() -> usize {
     words_of::<P::Event>()
 }
@@ -65,7 +71,7 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    #[inline]
+    #[inline(always)]
     pub(super) fn push<R: Record>(&mut self, record: &R) {
         let start = self.records.len();
         self.records.resize(start + words_of::<R>(), [0; 8]);
@@ -86,7 +92,7 @@ impl Encoder {
         self.entry.resize(HEADER_WORDS + count.div_ceil(64), 0);
         let mut previous = None;
         for (index, record) in self.records.chunks_exact(words_of::<R>()).enumerate() {
-            if previous == Some(record) {
+            if previous.is_some_and(|previous| same(previous, record)) {
                 self.entry[HEADER_WORDS + index / 64] |= 1 << (index % 64);
             } else {
                 self.entry.extend(record.iter().map(|&word| u64::from_ne_bytes(word)));

@@ -71,12 +71,12 @@ impl Program for Ddos {
     type Verdict = Action;
     type Control = Address;
 
-    #[inline]
+    #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Address> {
         Some(Headers::parse(frame)?.flow.source)
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, source: &Address, stamp: Stamp) -> Action {
         let fresh = || Window { start: stamp.time(), packets: 0 };
         let window = self.sources.entry(*source, stamp.time(), fresh);

@@ -66,12 +66,12 @@ impl Program for HeavyHitter {
     type Verdict = bool;
     type Control = u64;
 
-    #[inline]
+    #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Self::Event> {
         Some((Headers::parse(frame)?.flow, frame.len().try_into().ok()?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, &(flow, length): &Self::Event, stamp: Stamp) -> bool {
         let bytes = self.bytes.entry(flow, stamp.time(), || 0);
         *bytes = bytes.saturating_add(length.into());

@@ -91,13 +91,13 @@ impl Program for PortKnock {
     type Verdict = Action;
     type Control = Address;
 
-    #[inline]
+    #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Self::Event> {
         let Headers { flow, transport, .. } = Headers::parse(frame)?;
         (flow.protocol == TCP).then(|| (flow.source, transport.map(|_| flow.destination_port)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, &(source, port): &Self::Event, stamp: Stamp) -> Action {
         if self.admitted.touch(&source, stamp.time()).is_some() {
             return Action::Pass;

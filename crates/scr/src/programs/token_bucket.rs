@@ -82,12 +82,12 @@ impl Program for TokenBucket {
     type Verdict = Action;
     type Control = ();
 
-    #[inline]
+    #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Flow> {
         Some(Headers::parse(frame)?.flow)
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, flow: &Flow, stamp: Stamp) -> Action {
         let now = stamp.time();
         let bucket = self.buckets.entry(*flow, now, Bucket::default);

@@ -182,12 +182,12 @@ impl Program for Conntrack {
     type Verdict = Option<TcpState>;
     type Control = Flow;
 
-    #[inline]
+    #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Segment> {
         Segment::parse(frame)
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, segment: &Segment, stamp: Stamp) -> Option<TcpState> {
         let (key, from) = key_of(segment.flow);
         let (kind, now) = (segment.kind()?, stamp.time());

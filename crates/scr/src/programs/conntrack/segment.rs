@@ -39,7 +39,7 @@ pub(super) enum Kind {
 
 impl Segment {
     /// Fragments have no event: their sequence numbers are unknown without reassembly.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(frame: &[u8]) -> Option<Self> {
         let headers = Headers::parse(frame).filter(|it| it.flow.protocol == TCP && !it.fragment)?;
         let start = headers.transport?;
