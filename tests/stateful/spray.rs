@@ -27,14 +27,13 @@ fn both_chips_spray_history_frames_over_their_queues() {
             let original = syn(1, knock);
             nic.model()
                 .inject(&[sequencer.frame(&original, 0, Duration::ZERO).bytes, &original].concat());
-            nic.step();
-            nic.advance(Duration::from_millis(1));
-            let mut batch = pool.batch(8);
-            assert_eq!(
-                port.rx_queue(turn % CORES).unwrap().recv(&mut batch).unwrap(),
-                1,
-                "{chip}, turn {turn}"
-            );
+            let (rx, mut batch) = (port.rx_queue(turn % CORES).unwrap(), pool.batch(8));
+            // The X710 shows a lone frame only after some polling.
+            let arrived = (0..100).any(|_| {
+                nic.advance(Duration::from_millis(1));
+                rx.recv(&mut batch).unwrap() == 1
+            });
+            assert!(arrived, "{chip}, turn {turn}");
             let delivery = replicas[turn % CORES].process(batch.iter())[0].clone().unwrap();
             assert_eq!(delivery.verdict, Some(if turn < 3 { Action::Drop } else { Action::Pass }));
             assert_eq!(batch.get(0).unwrap()[delivery.frame], original);

@@ -4,6 +4,7 @@
 //! need. It verifies no checksum, and accepts a frame whose payload is cut short.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use crate::Record;
@@ -98,7 +99,7 @@ impl fmt::Debug for Address {
 
 crate::record! {
     /// One direction of a conversation. The ports are zero unless a TCP or UDP header is there.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+    #[derive(Debug, Clone, Copy, Eq)]
     pub struct Flow {
         /// The sender.
         pub source: Address,
@@ -125,6 +126,32 @@ impl Flow {
             destination_port: self.source_port,
             protocol: self.protocol,
         }
+    }
+
+    #[inline(always)]
+    fn tail(&self) -> u64 {
+        u64::from(self.source_port)
+            | u64::from(self.destination_port) << 16
+            | u64::from(self.protocol) << 32
+    }
+}
+
+/// Without branches or vector loads, which would wait for the stores that have just built the flow.
+impl PartialEq for Flow {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        let addresses =
+            (self.source.0 ^ other.source.0) | (self.destination.0 ^ other.destination.0);
+        addresses as u64 | (addresses >> 64) as u64 | (self.tail() ^ other.tail()) == 0
+    }
+}
+
+impl Hash for Flow {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u128(self.source.0);
+        hasher.write_u128(self.destination.0);
+        hasher.write_u64(self.tail());
     }
 }
 

@@ -45,14 +45,14 @@ macro_rules! record {
         impl $crate::Record for $name {
             const SIZE: usize = 0 $(+ <$type as $crate::Record>::SIZE)+;
 
-            #[inline]
+            #[inline(always)]
             fn write(&self, mut bytes: &mut [u8]) {
                 $(if let Some(field) = bytes.split_off_mut(..<$type as $crate::Record>::SIZE) {
                     $crate::Record::write(&self.$field, field);
                 })+
             }
 
-            #[inline]
+            #[inline(always)]
             fn read(mut bytes: &[u8]) -> Option<Self> {
                 Some(Self {
                     $($field: $crate::Record::read(bytes.split_off(..<$type as $crate::Record>::SIZE)?)?),+
@@ -65,12 +65,12 @@ macro_rules! record {
 impl<const N: usize> Record for [u8; N] {
     const SIZE: usize = N;
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, bytes: &mut [u8]) {
         bytes.copy_from_slice(self);
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(bytes: &[u8]) -> Option<Self> {
         bytes.try_into().ok()
     }
@@ -81,12 +81,12 @@ macro_rules! as_byte_array {
         impl Record for $type {
             const SIZE: usize = size_of::<Self>();
 
-            #[inline]
+            #[inline(always)]
             fn write(&self, bytes: &mut [u8]) {
                 self.$to().write(bytes);
             }
 
-            #[inline]
+            #[inline(always)]
             fn read(bytes: &[u8]) -> Option<Self> {
                 <[u8; Self::SIZE]>::read(bytes).map(Self::$from)
             }
@@ -110,12 +110,12 @@ impl Record for () {
 impl Record for bool {
     const SIZE: usize = 1;
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, bytes: &mut [u8]) {
         u8::from(*self).write(bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(bytes: &[u8]) -> Option<Self> {
         u8::read(bytes)?.try_into().ok()
     }
@@ -124,7 +124,7 @@ impl Record for bool {
 impl<T: Record> Record for Option<T> {
     const SIZE: usize = 1 + T::SIZE;
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, bytes: &mut [u8]) {
         if let Some(value) = self {
             bytes[0] = 1;
@@ -132,7 +132,7 @@ impl<T: Record> Record for Option<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(bytes: &[u8]) -> Option<Self> {
         match bytes.split_first()? {
             (0, _) => Some(None),
@@ -147,14 +147,14 @@ macro_rules! tuple {
         impl<$($type: Record),+> Record for ($($type,)+) {
             const SIZE: usize = 0 $(+ $type::SIZE)+;
 
-            #[inline]
+            #[inline(always)]
             fn write(&self, mut bytes: &mut [u8]) {
                 $(if let Some(field) = bytes.split_off_mut(..$type::SIZE) {
                     self.$index.write(field);
                 })+
             }
 
-            #[inline]
+            #[inline(always)]
             fn read(mut bytes: &[u8]) -> Option<Self> {
                 Some(($($type::read(bytes.split_off(..$type::SIZE)?)?,)+))
             }

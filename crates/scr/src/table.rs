@@ -1,7 +1,7 @@
 //! A bounded map that behaves alike on every replica.
 
 use std::fmt;
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
@@ -70,7 +70,10 @@ impl<K: Hash + Eq, V> Table<K, V> {
     /// Uses the entry of `key`. If there is none, or it has expired, `default` makes it.
     #[inline(always)]
     pub fn entry(&mut self, key: K, now: u64, default: impl FnOnce() -> V) -> &mut V {
-        let Some(node) = self.find(&key) else { return self.insert_new(key, default(), now) };
+        let Some(node) = self.find(&key) else {
+            let new = Node { key, value: default(), used: now, newer: NONE, older: NONE };
+            return self.insert(new);
+        };
         if self.has_expired(node, now) {
             self.node(node).value = default();
         }
@@ -135,12 +138,16 @@ impl<K: Hash + Eq, V> Table<K, V> {
         if self.nodes.get(self.newest as usize)?.key == *key {
             return Some(self.newest);
         }
-        self.look_up(key)
+        let is_match = |&node: &u32| self.nodes[node as usize].key == *key;
+        self.index.find(self.hash(key), is_match).copied()
     }
 
-    fn look_up(&self, key: &K) -> Option<u32> {
-        let is_match = |&node: &u32| self.nodes[node as usize].key == *key;
-        self.index.find(self.hasher.hash_one(key), is_match).copied()
+    #[inline(always)]
+    #[allow(clippy::manual_hash_one, reason = "that method is not inlined")]
+    fn hash(&self, key: &K) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        key.hash(&mut hasher);
+        hasher.finish()
     }
 
     #[inline(always)]
@@ -158,12 +165,11 @@ impl<K: Hash + Eq, V> Table<K, V> {
         self.link_as_newest(node);
     }
 
-    fn insert_new(&mut self, key: K, value: V, now: u64) -> &mut V {
-        let hash = self.hasher.hash_one(&key);
-        let new = Node { key, value, used: now, newer: NONE, older: NONE };
+    fn insert(&mut self, new: Node<K, V>) -> &mut V {
+        let hash = self.hash(&new.key);
         let node = if self.len() == self.capacity {
             let oldest = self.oldest;
-            self.evictions += u64::from(!self.has_expired(oldest, now));
+            self.evictions += u64::from(!self.has_expired(oldest, new.used));
             self.unlink(oldest);
             self.reindex(oldest, None);
             *self.node(oldest) = new;
@@ -198,7 +204,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
 
     /// Makes the index entry of `node` point `to` another place, or removes it.
     fn reindex(&mut self, node: u32, to: Option<u32>) {
-        let hash = self.hasher.hash_one(&self.nodes[node as usize].key);
+        let hash = self.hash(&self.nodes[node as usize].key);
         if let Ok(mut entry) = self.index.find_entry(hash, |&other| other == node) {
             match to {
                 Some(to) => *entry.get_mut() = to,
@@ -210,8 +216,14 @@ impl<K: Hash + Eq, V> Table<K, V> {
     /// Makes two nodes neighbours. `NONE` stands for an end of the list.
     #[inline]
     fn join(&mut self, newer: u32, older: u32) {
-        *self.nodes.get_mut(newer as usize).map_or(&mut self.newest, |it| &mut it.older) = older;
-        *self.nodes.get_mut(older as usize).map_or(&mut self.oldest, |it| &mut it.newer) = newer;
+        match newer {
+            NONE => self.newest = older,
+            _ => self.node(newer).older = older,
+        }
+        match older {
+            NONE => self.oldest = newer,
+            _ => self.node(older).newer = newer,
+        }
     }
 
     #[inline]

@@ -41,8 +41,8 @@ impl<P: Program> Controller<P> {
     pub fn send(&self, control: &P::Control) -> Result<(), Error> {
         let Shared { store, roster, patience, .. } = &*self.shared;
         let mut encoder = Encoder::default();
-        encoder.push(control);
-        encoder.finish::<P::Control>(Header::without_claim(Kind::Control, 0));
+        encoder.put(0, control);
+        encoder.finish::<P::Control>(Header::without_claim(Kind::Control, 0), 1);
         let mut wait = Wait::new(*patience);
         let mut fresh = None;
         while !roster.is_empty() {

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use super::store::Word;
 use crate::record::largest;
 use crate::{Program, Record};
 
@@ -36,10 +37,11 @@ impl Header {
     }
 
     #[inline]
-    pub(super) fn of(entry: &[u64]) -> Self {
-        let kind = [Kind::Claim, Kind::Void, Kind::Tick, Kind::Control][entry[1] as usize % 4];
-        let queue = (entry[1] >> 16) as u16 as usize;
-        Self { kind, queue, time: entry[2], ids: entry[3]..entry[4] }
+    pub(super) fn of(entry: &[Word]) -> Self {
+        let word = |index: usize| u64::from_ne_bytes(entry[index]);
+        let kind = [Kind::Claim, Kind::Void, Kind::Tick, Kind::Control][word(1) as usize % 4];
+        let queue = (word(1) >> 16) as u16 as usize;
+        Self { kind, queue, time: word(2), ids: word(3)..word(4) }
     }
 }
 
@@ -49,7 +51,7 @@ const fn words_of<R: Record>() -> usize {
 
 /// Word by word, as they were written a moment ago: a wider load would wait for those stores.
 #[inline(always)]
-fn same(a: &[[u8; 8]], b: &[[u8; 8]]) -> bool {
+fn same(a: &[Word], b: &[Word]) -> bool {
     a.iter().zip(b).all(|(a, b)| a == b)
 }
 
@@ -63,68 +65,79 @@ pub(super) const fn max_words<P: Program>() -> usize {
     HEADER_WORDS + MAX_FRAMES.div_ceil(64) + if events > control { events } else { control }
 }
 
-/// Builds entries from records of one type.
+/// Builds entries from records of one type. Its buffers only grow, so that a batch allocates nothing.
 #[derive(Default)]
 pub(super) struct Encoder {
-    records: Vec<[u8; 8]>,
-    entry: Vec<u64>,
+    records: Vec<Word>,
+    entry: Vec<Word>,
 }
 
 impl Encoder {
+    /// Sets the record at `index` of the next entry.
     #[inline(always)]
-    pub(super) fn push<R: Record>(&mut self, record: &R) {
-        let start = self.records.len();
-        self.records.resize(start + words_of::<R>(), [0; 8]);
-        record.write(&mut self.records[start..].as_flattened_mut()[..R::SIZE]);
-    }
-
-    pub(super) fn discard(&mut self) {
-        self.records.clear();
-    }
-
-    /// Makes an entry of the records pushed since the last one.
-    #[inline]
-    pub(super) fn finish<R: Record>(&mut self, header: Header) {
-        let count = self.records.len() / words_of::<R>();
-        let summary = header.kind as u64 | (header.queue as u64) << 16 | (count as u64) << 32;
-        self.entry.clear();
-        self.entry.extend([0, summary, header.time, header.ids.start, header.ids.end]);
-        self.entry.resize(HEADER_WORDS + count.div_ceil(64), 0);
-        let mut previous = None;
-        for (index, record) in self.records.chunks_exact(words_of::<R>()).enumerate() {
-            if previous.is_some_and(|previous| same(previous, record)) {
-                self.entry[HEADER_WORDS + index / 64] |= 1 << (index % 64);
-            } else {
-                self.entry.extend(record.iter().map(|&word| u64::from_ne_bytes(word)));
-            }
-            previous = Some(record);
+    pub(super) fn put<R: Record>(&mut self, index: usize, record: &R) {
+        let end = (index + 1) * words_of::<R>();
+        if self.records.len() < end {
+            self.records.resize(end, [0; 8]);
         }
-        self.entry[0] = self.entry.len() as u64;
-        self.discard();
+        let words = &mut self.records[end - words_of::<R>()..][..words_of::<R>()];
+        words.fill([0; 8]);
+        record.write(&mut words.as_flattened_mut()[..R::SIZE]);
+    }
+
+    /// Makes an entry of the first `count` records.
+    #[inline]
+    pub(super) fn finish<R: Record>(&mut self, header: Header, count: usize) {
+        let width = words_of::<R>();
+        let records = &self.records[..count * width];
+        let mut length = HEADER_WORDS + count.div_ceil(64);
+        if self.entry.len() < length + records.len() {
+            self.entry.resize(length + records.len(), [0; 8]);
+        }
+        let entry = &mut self.entry[..];
+        let mut previous = None;
+        for (group, records) in records.chunks(64 * width).enumerate() {
+            let mut repeats = 0_u64;
+            for (index, record) in records.chunks_exact(width).enumerate() {
+                if previous.replace(record).is_some_and(|previous| same(previous, record)) {
+                    repeats |= 1 << index;
+                } else {
+                    entry[length..][..width].copy_from_slice(record);
+                    length += width;
+                }
+            }
+            entry[HEADER_WORDS + group] = repeats.to_ne_bytes();
+        }
+        let summary = header.kind as u64 | (header.queue as u64) << 16 | (count as u64) << 32;
+        let header = [length as u64, summary, header.time, header.ids.start, header.ids.end];
+        entry[..HEADER_WORDS].copy_from_slice(&header.map(u64::to_ne_bytes));
     }
 
     #[inline]
-    pub(super) fn entry(&self) -> &[u64] {
-        &self.entry
+    pub(super) fn entry(&self) -> &[Word] {
+        &self.entry[..u64::from_ne_bytes(self.entry[0]) as usize]
     }
 }
 
 /// Calls `each` with every record of an entry: `None` for one that its own type refuses to read.
-#[inline]
-pub(super) fn for_each_record<R: Record>(entry: &[u64], mut each: impl FnMut(Option<&R>)) {
-    let count = (entry[1] >> 32) as usize;
+#[inline(always)]
+pub(super) fn for_each_record<R: Record>(entry: &[Word], mut each: impl FnMut(Option<&R>)) {
+    let count = (u64::from_ne_bytes(entry[1]) >> 32) as usize;
     let (repeats, records) = entry[HEADER_WORDS..].split_at(count.div_ceil(64));
-    let mut bytes = [[0; 8]; 128];
     let mut index = 0;
     for words in records.chunks_exact(words_of::<R>()) {
-        bytes.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_ne_bytes());
-        let record = R::read(&bytes.as_flattened()[..R::SIZE]);
-        loop {
-            each(record.as_ref());
+        let first = index;
+        index += 1;
+        while index < count && u64::from_ne_bytes(repeats[index / 64]) & 1 << (index % 64) != 0 {
             index += 1;
-            if index == count || repeats[index / 64] & 1 << (index % 64) == 0 {
-                break;
+        }
+        match R::read(&words.as_flattened()[..R::SIZE]) {
+            Some(record) => {
+                for _ in first..index {
+                    each(Some(&record));
+                }
             }
+            None => (first..index).for_each(|_| each(None)),
         }
     }
 }

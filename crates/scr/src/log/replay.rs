@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Shared;
 use super::entry::{Header, Kind, for_each_record};
-use super::store::{Lapped, Reader};
+use super::store::{Lapped, Reader, Word};
 use crate::program::nanos;
 use crate::roster::Checkpoint;
 use crate::{Config, Dropped, Program, Sequential};
@@ -23,7 +23,7 @@ pub(super) struct Replay<P> {
     pub(super) next_tick: u64,
     pub(super) tick_interval: u64,
     /// Early claims, each with its position.
-    parked: Vec<(u64, Vec<u64>)>,
+    parked: Vec<(u64, Vec<Word>)>,
 }
 
 /// The claim whose verdicts a replica is waiting for.
@@ -71,7 +71,7 @@ impl<P: Program> Replay<P> {
     pub(super) fn step(
         &mut self,
         shared: &Shared<P>,
-        entry: &mut Vec<u64>,
+        entry: &mut Vec<Word>,
         awaited: &mut Awaited<P::Verdict>,
     ) -> Result<bool, Lapped> {
         let floor = || shared.roster.floor();
@@ -110,7 +110,7 @@ impl<P: Program> Replay<P> {
     }
 
     #[inline]
-    fn is_early(&self, claim: &[u64]) -> bool {
+    fn is_early(&self, claim: &[Word]) -> bool {
         let Header { queue, ids, .. } = Header::of(claim);
         ids.start.wrapping_sub(self.next_ids[queue]).cast_signed() > 0
     }
@@ -123,7 +123,7 @@ impl<P: Program> Replay<P> {
         }
     }
 
-    fn decide_claim(&mut self, position: u64, claim: &[u64], awaited: &mut Awaited<P::Verdict>) {
+    fn decide_claim(&mut self, position: u64, claim: &[Word], awaited: &mut Awaited<P::Verdict>) {
         let Header { queue, time, ids, .. } = Header::of(claim);
         let is_awaited = awaited.position == Some(position);
         if ids.start == self.next_ids[queue] {
@@ -134,14 +134,23 @@ impl<P: Program> Replay<P> {
             }
             return;
         }
-        let run = &mut self.run;
+        self.run.in_batch(|progress, program| {
+            for_each_record(
+                claim,
+                #[inline(always)]
+                |event| {
+                    let verdict = event.map(
+                        #[inline(always)]
+                        |event| progress.apply(program, event, time),
+                    );
+                    if is_awaited {
+                        awaited.verdicts.push(verdict);
+                    }
+                },
+            );
+        });
         if is_awaited {
-            for_each_record(claim, |event| {
-                awaited.verdicts.push(event.map(|event| run.apply_at(event, time)));
-            });
             awaited.decide(Ok(()));
-        } else {
-            for_each_record(claim, |event| drop(event.map(|event| run.apply_at(event, time))));
         }
     }
 }

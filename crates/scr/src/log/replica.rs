@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::entry::{Encoder, Header, Kind, MAX_FRAMES};
 use super::replay::{Awaited, Replay};
-use super::store::{Full, Lapped, Writer};
+use super::store::{Full, Lapped, Word, Writer};
 use super::{Claim, Shared};
 use crate::program::nanos;
 use crate::roster::{Checkpoint, Obstacle};
@@ -23,7 +23,7 @@ pub struct Replica<P: Program> {
     replay: Replay<P>,
     writer: Writer,
     encoder: Encoder,
-    buffer: Vec<u64>,
+    buffer: Vec<Word>,
     awaited: Awaited<P::Verdict>,
     /// The indices of the batch's frames that have no event.
     eventless: Vec<usize>,
@@ -67,8 +67,11 @@ impl<P: Program> Replica<P> {
         self.shared.store.prefetch_turn(&self.writer, &self.replay.reader);
         self.shared.roster.set_busy(self.seat, true);
 
-        let fits = self.take_events(port, frames);
-        self.encoder.finish::<P::Event>(Header { kind: Kind::Claim, queue, time: nanos(now), ids });
+        let events = self.take_events(port, frames);
+        self.encoder.finish::<P::Event>(
+            Header { kind: Kind::Claim, queue, time: nanos(now), ids },
+            events.unwrap_or(0),
+        );
         self.awaited.verdicts.clear();
         self.awaited.position = Some(self.publish());
         self.await_verdicts(queue);
@@ -76,7 +79,7 @@ impl<P: Program> Replica<P> {
         self.shared.roster.set_busy(self.seat, false);
         self.shared.store.prefetch_lane(&self.writer);
         self.exit();
-        fits.and(self.awaited.outcome)?;
+        events.and(self.awaited.outcome)?;
         self.spread_verdicts();
         Ok(&self.awaited.verdicts)
     }
@@ -86,7 +89,7 @@ impl<P: Program> Replica<P> {
     pub fn tick(&mut self, now: Duration) {
         self.catch_up();
         if nanos(now) >= self.replay.next_tick && self.enter().is_ok() {
-            self.encoder.finish::<()>(Header::without_claim(Kind::Tick, nanos(now)));
+            self.encoder.finish::<()>(Header::without_claim(Kind::Tick, nanos(now)), 0);
             self.publish();
             self.replay_to_end();
             self.exit();
@@ -137,25 +140,28 @@ impl<P: Program> Replica<P> {
         self.poisoned = false;
     }
 
-    /// With too many frames it takes no event, so that the claim is still no hole.
+    /// Returns their number. A claim with too many frames is published with none, to leave no hole.
     #[inline]
     fn take_events(
         &mut self,
         port: usize,
         frames: impl IntoIterator<Item: AsRef<[u8]>>,
-    ) -> Result<(), Dropped> {
+    ) -> Result<usize, Dropped> {
         self.eventless.clear();
+        let mut events = 0;
         for (index, frame) in frames.into_iter().enumerate() {
             if index == MAX_FRAMES {
-                self.encoder.discard();
                 return Err(Dropped::InvalidClaim);
             }
             match P::event(frame.as_ref(), port) {
-                Some(event) => self.encoder.push(&event),
+                Some(event) => {
+                    self.encoder.put(events, &event);
+                    events += 1;
+                }
                 None => self.eventless.push(index),
             }
         }
-        Ok(())
+        Ok(events)
     }
 
     /// Turns a verdict per event into one per frame.
@@ -217,7 +223,7 @@ impl<P: Program> Replica<P> {
             }
         }
         self.counters.timeouts += 1;
-        self.encoder.finish::<()>(Header { kind: Kind::Void, queue, time: 0, ids: hole..hole });
+        self.encoder.finish::<()>(Header { kind: Kind::Void, queue, time: 0, ids: hole..hole }, 0);
         self.publish();
     }
 

@@ -16,6 +16,9 @@ use crate::sync::atomic::{AtomicU64, fence};
 const LINE_WORDS: usize = 8;
 const LANE_BITS: u32 = 8;
 
+/// Bytes, so that records can be read where they lie.
+pub(super) type Word = [u8; 8];
+
 #[derive(Default)]
 #[repr(align(64))]
 struct Line([AtomicU64; LINE_WORDS]);
@@ -27,6 +30,18 @@ impl Lane {
     #[inline]
     fn line(&self, index: usize) -> &[AtomicU64; LINE_WORDS] {
         &self.0[index & (self.0.len() - 1)].0
+    }
+
+    /// Visits `words` cells from the start of a line, with their indices.
+    #[inline(always)]
+    fn zip(&self, first_line: usize, words: usize, mut visit: impl FnMut(&AtomicU64, usize)) {
+        let mut visit_line = |line: usize, words: usize| {
+            for (index, cell) in self.line(first_line + line)[..words].iter().enumerate() {
+                visit(cell, line * LINE_WORDS + index);
+            }
+        };
+        (0..words / LINE_WORDS).for_each(|line| visit_line(line, LINE_WORDS));
+        visit_line(words / LINE_WORDS, words % LINE_WORDS);
     }
 }
 
@@ -112,7 +127,7 @@ impl Store {
     pub(super) fn append(
         &self,
         writer: &mut Writer,
-        entry: &[u64],
+        entry: &[Word],
         floor: u64,
     ) -> Result<u64, Full> {
         let lane = &self.lanes[writer.lane];
@@ -126,11 +141,9 @@ impl Store {
 
         // Pairs with the fence in `read`: whoever sees these words also sees this floor.
         fence(Release);
-        for (index, words) in entry.chunks(LINE_WORDS).enumerate() {
-            for (cell, &word) in lane.line(writer.next_line + index).iter().zip(words) {
-                cell.store(word, Relaxed);
-            }
-        }
+        lane.zip(writer.next_line, entry.len(), |cell, index| {
+            cell.store(u64::from_ne_bytes(entry[index]), Relaxed)
+        });
 
         loop {
             let (position, old) = self.first_free(writer.hint.max(floor));
@@ -152,7 +165,7 @@ impl Store {
     pub(super) fn read(
         &self,
         reader: &mut Reader,
-        entry: &mut Vec<u64>,
+        entry: &mut Vec<Word>,
         floor: impl FnOnce() -> u64,
     ) -> Result<Option<u64>, Lapped> {
         let position = reader.position;
@@ -163,12 +176,9 @@ impl Store {
         let writer = slot as usize % (1 << LANE_BITS);
         let (lane, first_line) = (&self.lanes[writer], reader.next_lines[writer]);
         let length = (lane.line(first_line)[0].load(Relaxed) as usize).min(self.max_words);
-        entry.resize(length, 0);
-        for (index, words) in entry.chunks_mut(LINE_WORDS).enumerate() {
-            for (word, cell) in words.iter_mut().zip(lane.line(first_line + index)) {
-                *word = cell.load(Relaxed);
-            }
-        }
+        entry.resize(length, [0; 8]);
+        let entry = &mut entry[..length];
+        lane.zip(first_line, length, |cell, index| entry[index] = cell.load(Relaxed).to_ne_bytes());
         fence(Acquire);
         if floor() > position {
             return Err(Lapped);

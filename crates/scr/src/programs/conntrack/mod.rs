@@ -115,7 +115,7 @@ pub struct Conntrack {
 }
 
 /// The key of both directions of `flow`, and which of the two `flow` is.
-#[inline]
+#[inline(always)]
 fn key_of(flow: Flow) -> (Flow, usize) {
     let ascending =
         (flow.source.bits(), flow.source_port) <= (flow.destination.bits(), flow.destination_port);
