@@ -128,8 +128,10 @@ pub(super) fn for_each_record<R: Record>(entry: &[Word], mut each: impl FnMut(Op
     for words in records.chunks_exact(words_of::<R>()) {
         let first = index;
         index += 1;
-        while index < count && u64::from_ne_bytes(repeats[index / 64]) & 1 << (index % 64) != 0 {
-            index += 1;
+        while let Some(&bits) = repeats.get(index / 64)
+            && let run @ 1.. = (u64::from_ne_bytes(bits) >> (index % 64)).trailing_ones()
+        {
+            index += run as usize;
         }
         match R::read(&words.as_flattened()[..R::SIZE]) {
             Some(record) => {

@@ -10,7 +10,7 @@ use super::history::{Lookup, Records};
 use super::wire::{self, Content, HistoryFrame};
 use crate::roster::{Checkpoint, Obstacle};
 use crate::sync::Wait;
-use crate::{Counters, Divergence, Dropped, Program, Sequential};
+use crate::{Counters, Divergence, Dropped, Program, Sequential, prefetch};
 
 /// A history frame whose record was applied.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,8 +75,15 @@ impl<P: Program> Replica<P> {
         frames: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> &[Result<Delivery<P::Verdict>, Dropped>] {
         if self.enter() {
-            let end =
-                frames.into_iter().fold(self.position, |end, frame| self.take(frame.as_ref(), end));
+            let (mut frames, mut end) = (frames.into_iter().fuse(), self.position);
+            // History spans several cache lines. Those of a group of frames are fetched together.
+            while let group @ [Some(_), ..] = &std::array::from_fn::<_, 16, _>(|_| frames.next()) {
+                let group = group.iter().flatten().map(AsRef::as_ref);
+                for frame in group.clone() {
+                    frame.iter().step_by(64).take(4).for_each(prefetch::for_read);
+                }
+                end = group.fold(end, |end, frame| self.take(frame, end));
+            }
             self.advance_to(end);
         } else {
             self.results.extend(frames.into_iter().map(|_| Err(Dropped::Poisoned)));

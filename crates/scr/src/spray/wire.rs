@@ -72,7 +72,7 @@ pub(super) fn write_record<P: Program>(
 
 type Decoded<P> = (u64, Content<<P as Program>::Event, <P as Program>::Control>);
 
-#[inline]
+#[inline(always)]
 pub(super) fn read_record<P: Program>(record: &[u8]) -> Option<Decoded<P>> {
     let payload = &record[PAYLOAD_AT..];
     let content = match record[TIME_SIZE] {
@@ -148,7 +148,7 @@ impl<'a> HistoryFrame<'a> {
 }
 
 /// RFC 1071. The sum can be taken in any byte order and word size.
-#[inline]
+#[inline(always)]
 fn checksum(bytes: &[u8]) -> [u8; 2] {
     let (words, rest) = bytes.as_chunks();
     let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));

@@ -199,7 +199,9 @@ fn replay(bench: &Bench, args: &Args) -> Result<()> {
 
 /// Two replicas behind the paper's sequencer, which is not timed, and a link that loses frames.
 fn sprayed(loss: f64, records: usize, work: u64, frames: &[Vec<u8>]) -> Result<Rig<'_>> {
-    let config = Config::default();
+    let mut config = Config::default();
+    // The logs grow as they fill. These have reached their size after a few rounds.
+    config.log_events = 2 * rig::FRAMES;
     let task = |mut replica: spray::Replica<TokenBucket>| -> Task {
         Box::new(move |batch, _| {
             let failure =
