@@ -1,0 +1,87 @@
+//! A set of back ends: its file, and the consistent hash that chooses among them.
+
+use std::fmt;
+
+use ixy_nf::MacAddress;
+use ixy_scr::packet::Flow;
+
+use super::CLIENT_PORT;
+use super::packet::{hash, mix};
+
+/// A server, which is known by its Ethernet address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Backend {
+    pub port: usize,
+    pub mac: MacAddress,
+}
+
+/// Back ends with their weights. One of weight 0 keeps its connections and gets no new ones.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Backends(Vec<(Backend, u16)>);
+
+impl Backends {
+    /// Reads lines of `PORT MAC [WEIGHT]`, for a balancer with so many `ports`.
+    pub fn parse(text: &str, ports: usize) -> Result<Self, String> {
+        let mut backends = Self(Vec::new());
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+            let content = line.split('#').next().unwrap_or_default();
+            let words: Vec<_> = content.split_whitespace().collect();
+            backends.add(&words, ports).map_err(|error| format!("line {number}: {error}"))?;
+        }
+        if backends.0.is_empty() {
+            return Err("it has no back ends; add a line such as `1 02:00:00:00:00:01`".into());
+        }
+        Ok(backends)
+    }
+
+    fn add(&mut self, words: &[&str], ports: usize) -> Result<(), String> {
+        let (port, mac, weight) = match *words {
+            [] => return Ok(()),
+            [port, mac] => (port, mac, "1"),
+            [port, mac, weight] => (port, mac, weight),
+            _ => return Err("expected `PORT MAC [WEIGHT]`".into()),
+        };
+        let number = port.parse().ok().filter(|&port| port != CLIENT_PORT && port < ports);
+        let port = number
+            .ok_or_else(|| format!("{port:?} is no back-end port; use 1 to {}", ports - 1))?;
+        let mac = parse_mac(mac)
+            .ok_or_else(|| format!("{mac:?} is no host's address, such as 02:00:00:00:00:01"))?;
+        let weight =
+            weight.parse().map_err(|_| format!("{weight:?} is no weight; use 0 to 65535"))?;
+        if self.find(mac).is_some() {
+            return Err(format!("{mac} is listed twice; remove one"));
+        }
+        self.0.push((Backend { port, mac }, weight));
+        Ok(())
+    }
+
+    pub fn find(&self, mac: MacAddress) -> Option<Backend> {
+        self.0.iter().map(|&(backend, _)| backend).find(|backend| backend.mac == mac)
+    }
+
+    /// Weighted rendezvous hashing: each back end draws a waiting time for the flow, exponential
+    /// with its weight as the rate, and the shortest wins. No draw depends on the other back ends,
+    /// so a change moves only flows from or to the one that has changed.
+    pub fn choose(&self, flow: &Flow) -> Option<Backend> {
+        let flow = hash(flow);
+        let draws = self.0.iter().filter(|(_, weight)| *weight > 0).map(|&(backend, weight)| {
+            let name = backend.mac.0.iter().fold(0, |name, &byte| name << 8 | u64::from(byte));
+            let uniform = (mix(flow ^ mix(name)) as f64 + 1.0) / u64::MAX as f64;
+            (-uniform.ln() / f64::from(weight), backend)
+        });
+        draws.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, backend)| backend)
+    }
+}
+
+impl fmt::Display for Backends {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let draining = self.0.iter().filter(|(_, weight)| *weight == 0).count();
+        write!(f, "{} serving and {draining} draining", self.0.len() - draining)
+    }
+}
+
+fn parse_mac(text: &str) -> Option<MacAddress> {
+    let bytes: Option<Vec<_>> =
+        text.split(':').map(|byte| u8::from_str_radix(byte, 16).ok()).collect();
+    bytes?.try_into().ok().map(MacAddress).filter(|mac| mac.0[0] & 1 == 0)
+}
