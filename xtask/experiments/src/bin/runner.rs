@@ -131,19 +131,31 @@ impl Feeder {
 fn loop_cost(rounds: usize) -> Result<Table> {
     type Loop = fn(&Arc<Feeder>, usize) -> Result<()>;
     let core = cores(1)?[0];
-    let mut table = Table::new(["Chip", "Bare loop", "Runner", "Ratio"]);
-    for chip in CHIPS {
-        let times = interleaved(3 * rounds, &[bare_loop as Loop, runner_loop], |forward| {
+    let mut table = Table::new(["Chip and work", "Bare loop", "Runner", "Ratio"]);
+    let works: [(_, [Loop; 2]); 2] = [
+        ("frames untouched", [bare_loop::<false>, runner_loop::<false>]),
+        ("one byte changed", [bare_loop::<true>, runner_loop::<true>]),
+    ];
+    for (chip, (work, loops)) in CHIPS.into_iter().flat_map(|chip| works.map(|work| (chip, work))) {
+        let times = interleaved(3 * rounds, &loops, |forward| {
             let feeder = Feeder::new(chip, 512, 1000)?;
             forward(&feeder, core)?;
             feeder.nanoseconds_per_packet()
         })?;
-        table.row(comparison(chip, &times));
+        table.row(comparison(&format!("{chip}, {work}"), &times));
     }
     Ok(table)
 }
 
-fn bare_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
+/// With `TOUCH`, the work of the comparison with DPDK.
+#[inline]
+fn work<const TOUCH: bool>(batch: &mut Batch) {
+    if TOUCH {
+        batch.iter_mut().for_each(|mut frame| frame[11] = frame[11].wrapping_add(1));
+    }
+}
+
+fn bare_loop<const TOUCH: bool>(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
     let pool = Pool::builder().buffers(LOOP_BUFFERS).build()?;
     let mut port = feeder.nic.open(&pool, &feeder.config())?;
     let (rx, mut tx) = (port.rx_queue(0)?, port.tx_queue(0)?);
@@ -153,6 +165,7 @@ fn bare_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
         let mut batch = pool.batch(32);
         loop {
             rx.recv(&mut batch)?;
+            work::<TOUCH>(&mut batch);
             tx.send(&mut batch)?;
             if !feeder.after(&batch) {
                 return Ok(port.control().stop()?);
@@ -162,12 +175,13 @@ fn bare_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
     thread::scope(|scope| scope.spawn(forward).join().expect("the loop does not panic"))
 }
 
-fn runner_loop(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
+fn runner_loop<const TOUCH: bool>(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
     let runner = feeder.settings().buffers(LOOP_BUFFERS).cores([core]).open()?;
     feeder.start();
     let running = runner.start(|_| {
         let feeder = feeder.clone();
         handler_fn(move |batch, cx| {
+            work::<TOUCH>(batch);
             cx.send(cx.paired_port(), batch);
             if !feeder.after(batch) {
                 cx.stop();
