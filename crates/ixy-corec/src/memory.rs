@@ -24,7 +24,7 @@ impl Region {
         let map = |options: &mut MmapOptions| options.map_anon().map(MmapRaw::from);
         let huge = (len >= HUGEPAGE / 2)
             .then(|| map(MmapOptions::new().len(len.next_multiple_of(HUGEPAGE)).huge(Some(21))));
-        let region = if let Some(Ok(map)) = huge {
+        let region = if let Some(map) = huge.and_then(Result::ok).filter(populate) {
             Self { map, hugepages: true }
         } else {
             let map = map(MmapOptions::new().len(len.next_multiple_of(PAGE)))
@@ -59,6 +59,13 @@ impl Region {
     pub fn has_hugepages(&self) -> bool {
         self.hugepages
     }
+}
+
+/// Whether hugepages are really to be had. A container's limit may apply only when they are first
+/// touched, and then by `SIGBUS`. Kernels before 5.14 cannot be asked.
+fn populate(map: &MmapRaw) -> bool {
+    let refusal = map.advise(Advice::PopulateWrite).err();
+    refusal.is_none_or(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 
 /// A device's access to a region, which it keeps allocated.
