@@ -140,13 +140,15 @@ impl<P: Parcel> Resequencer<P> {
     ) -> MutexGuard<'a, State<P>> {
         loop {
             let next = state.next;
-            let Some((_, end, mut parcel)) = state.parked.pop_front_if(|first| first.0 == next)
-            else {
-                break;
-            };
-            state.next = end;
+            // A claim that was handed in twice lies before `next`, and must not block the rest.
+            let is_due = |first: &mut (u64, u64, P)| first.0.wrapping_sub(next) as i64 <= 0;
+            let Some((start, end, mut parcel)) = state.parked.pop_front_if(is_due) else { break };
+            let turn = if start == next { Turn::InOrder } else { Turn::Late };
+            if turn == Turn::InOrder {
+                state.next = end;
+            }
             drop(state);
-            emit(&mut parcel, Turn::InOrder);
+            emit(&mut parcel, turn);
             parcel.retire();
             state = lock(&self.state);
             state.spares.push(parcel);
@@ -206,6 +208,17 @@ mod tests {
         assert_eq!(emitted, [1]);
         assert_eq!(submit(&order, 0), [(0, Turn::Late)]);
         assert_eq!(submit(&order, 2), [(2, Turn::InOrder)]);
+    }
+
+    #[test]
+    fn a_claim_that_is_parked_twice_holds_nothing_up() {
+        let order = Resequencer::new(0, NEVER);
+        for id in [1, 1, 2] {
+            assert_eq!(submit(&order, id), []);
+        }
+        let in_order = |id| (id, Turn::InOrder);
+        assert_eq!(submit(&order, 0), [in_order(0), in_order(1), (1, Turn::Late), in_order(2)]);
+        assert_eq!(submit(&order, 3), [in_order(3)]);
     }
 
     #[test]
