@@ -3,8 +3,8 @@
 
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use atfn_emu::Nic;
@@ -20,6 +20,9 @@ pub(super) struct Adapter {
     pub name: String,
     pub model: Nic,
     pub in_background: AtomicBool,
+    /// Held while a port is being opened.
+    pub opening: Mutex<()>,
+    mappings: AtomicU32,
     /// Whether it was stepped by hand when a driver first asked. The answer must not change.
     by_hand: OnceLock<bool>,
     nanoseconds: AtomicU64,
@@ -33,11 +36,18 @@ impl Adapter {
             name: name.to_owned(),
             model,
             in_background: AtomicBool::new(false),
+            opening: Mutex::new(()),
+            mappings: AtomicU32::new(0),
             by_hand: OnceLock::new(),
             nanoseconds: AtomicU64::new(0),
             next_address: AtomicU64::new(FIRST_ADDRESS),
             wire_error: OnceLock::new(),
         }
+    }
+
+    /// A port keeps its pool mapped until its last handle has gone and the NIC has stopped.
+    pub fn has_port(&self) -> bool {
+        self.mappings.load(Ordering::Acquire) > 0
     }
 
     pub fn now(&self) -> Duration {
@@ -102,11 +112,14 @@ unsafe impl Device for Adapter {
         let address = self.next_address.fetch_add(span, Ordering::Relaxed);
         // SAFETY: our caller keeps the memory allocated until `unmap_dma`.
         let mapped = unsafe { self.model.map_dma(address, memory) };
-        mapped.map(|()| address).map_err(|error| Error::os(&self.name, "map memory", error))
+        mapped.map_err(|error| Error::os(&self.name, "map memory", error))?;
+        self.mappings.fetch_add(1, Ordering::Relaxed);
+        Ok(address)
     }
 
     fn unmap_dma(&self, address: u64, len: usize) {
         self.model.unmap_dma(address, len);
+        self.mappings.fetch_sub(1, Ordering::Release);
     }
 
     fn interrupts(&self, count: u16) -> Result<Vec<OwnedFd>> {

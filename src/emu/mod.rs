@@ -19,7 +19,7 @@ pub use atfn_emu::*;
 use self::device::Adapter;
 pub(crate) use self::options::{Options, build_all};
 use crate::port::PortName;
-use crate::{Device, Error, FlowDirector, Pool, Port, PortConfig, Result};
+use crate::{Device, Error, ErrorKind, FlowDirector, Pool, Port, PortConfig, Result, lock};
 
 /// A software NIC that a driver can open. Clones refer to the same one.
 ///
@@ -80,8 +80,14 @@ impl SoftNic {
     ///
     /// # Errors
     ///
-    /// The settings are out of range, the pool is too small, or the model misbehaves.
+    /// It is open already, the settings are out of range, the pool is too small, or the model
+    /// misbehaves.
     pub fn open(&self, pool: &Pool, config: &PortConfig) -> Result<Port> {
+        let _opening = lock(&self.adapter.opening);
+        if self.adapter.has_port() {
+            return Err(Error::new(ErrorKind::InUse, &self.adapter.name, "it is open already")
+                .with_remedy("drop the port's queues and handles to close it"));
+        }
         let mut config = config.clone();
         if self.follows_transmit && config.flow_director == FlowDirector::Off {
             config.flow_director = FlowDirector::FollowTransmit;

@@ -17,6 +17,7 @@ on_both_chips!(
     frames_that_have_arrived_can_be_received_after_the_receiver_stops,
     a_stop_sends_what_is_queued_and_counts_what_was_not_received,
     a_chip_that_was_left_running_opens_again,
+    a_software_nic_has_one_port_at_a_time,
     resets_under_traffic_lose_nothing_uncounted,
     resets_beside_running_threads_keep_the_books,
 );
@@ -124,6 +125,16 @@ fn a_chip_that_was_left_running_opens_again(chip: Chip) {
     let mut rig = card.open(&PortConfig::default());
     assert_eq!(rig.receive(&flows(100)), flows(100));
     rig.assert_works();
+}
+
+fn a_software_nic_has_one_port_at_a_time(chip: Chip) {
+    let mut rig = Rig::new(chip);
+    let (nic, pool) = (rig.card.nic.clone(), Pool::builder().build().unwrap());
+    let open = || nic.open(&pool, &PortConfig::default()).map(drop).map_err(|error| error.kind());
+    assert_eq!(open(), Err(ErrorKind::InUse));
+    rig.assert_works();
+    drop(rig);
+    assert_eq!(open(), Ok(()));
 }
 
 fn resets_under_traffic_lose_nothing_uncounted(chip: Chip) {
