@@ -190,6 +190,7 @@ impl ControlBackend for Watched {
         let mut state = self.lock();
         let healthy = self.health.check().is_ok();
         self.health.stop(&self.name);
+        state.hardware.tx.iter_mut().for_each(|gate| gate.shut());
         self.wake_sleepers();
         state.hardware.stop(healthy)?;
         state.hardware.device.check()
