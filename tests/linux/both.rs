@@ -177,7 +177,8 @@ fn checksums_are_finished(name: &str) {
     // Without offloads, what arrives at the far end is what a wire would carry.
     pair.near.disable_offloads("eth0");
     let raw = config(|config| config.coalesced = true);
-    let far = End::try_open(&pair.far, "af_packet:eth0,udp=9", &pool(), &raw).unwrap();
+    let far =
+        End::try_open(&pair.far, "af_packet:eth0,udp=9,ethertype=0x88b5", &pool(), &raw).unwrap();
     for (ipv6, checksum_at) in [(false, 40), (true, 60)] {
         let expected = udp_frame(ipv6, 7, 9, &pattern(333));
         let mut frame = near.batch.push_bytes(&expected).unwrap();
@@ -186,6 +187,9 @@ fn checksums_are_finished(name: &str) {
         near.flush();
         assert_eq!(far.receive()[..], expected);
     }
+    near.batch.push_bytes(&frame(0, 60)).unwrap().request_checksums();
+    near.flush();
+    assert_eq!(far.receive()[..], frame(0, 60), "a frame that is not IP leaves unchanged");
 }
 
 fn the_link_may_go_down_come_back_and_vanish(name: &str) {

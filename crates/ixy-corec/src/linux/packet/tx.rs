@@ -74,9 +74,11 @@ fn request(pool: &Pool, frame: &mut FrameMut) -> Result<VirtioHeader, &'static s
     if !frame.checksums_requested() {
         return fits(frame).map(|()| VirtioHeader::default());
     }
-    let headers = Headers::locate(frame).ok_or(cause::TX_MALFORMED)?;
-    headers.finish_ip_checksum(frame);
-    let Some(transport) = headers.transport else {
+    let headers = Headers::locate(frame).inspect(|headers| headers.finish_ip_checksum(frame));
+    let Some(headers @ Headers { transport: Some(transport), .. }) = headers else {
+        if frame.segment_size().is_some() {
+            return Err(cause::TX_MALFORMED);
+        }
         return fits(frame).map(|()| VirtioHeader::default());
     };
     // The kernel would sum the padding too.

@@ -91,9 +91,11 @@ impl Transmitter<'_> {
         let entry = batch.columns().get(row);
         let mut frame = batch.get_mut(row).expect("the row is live");
         let segment_size = frame.segment_size();
-        let to_finish = frame.checksums_requested() && segment_size.is_none();
-        if frame.len() < ETHERNET_HEADER || (to_finish && !finish_checksums(&mut frame)) {
+        if frame.len() < ETHERNET_HEADER {
             return Err(Refusal::Drop(cause::TX_MALFORMED));
+        }
+        if frame.checksums_requested() && segment_size.is_none() {
+            finish_checksums(&mut frame);
         }
         if segment_size.is_some() || !self.port.loans.is_lendable(entry.buffer) {
             return self.queue_copies(batch, row, segment_size);
