@@ -162,7 +162,7 @@ fn drive(chip: Chip, medium: Medium, lies: &Input, outcomes: &mut Outcomes) {
     let liar = Arc::new(Liar { medium, lies: lies.clone(), state: Mutex::default() });
     let device: Arc<dyn Device> = Arc::new(Tampered(nic.device(), liar.clone()));
     let (pool, mut config) = small_rings(1);
-    config.simd = if lies.len() % 2 == 0 { Simd::Portable } else { Simd::Best };
+    config.simd = if lies.len().is_multiple_of(2) { Simd::Portable } else { Simd::Best };
     if let Some(mut port) = outcomes.check(open_device(device, &pool, &config)) {
         nic.advance(LINK_TIME);
         outcomes.check(forward(&nic, &liar, &mut port, &pool));

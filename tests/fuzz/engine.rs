@@ -27,13 +27,13 @@ pub struct Target {
     /// Well-formed inputs to start from.
     pub seeds: fn() -> Vec<Input>,
     /// Puts a mutated part's checksums or lengths right, so that it gets past the first checks.
-    pub mend: fn(&mut Vec<u8>, &mut Rng),
+    pub mend: fn(&mut [u8], &mut Rng),
     pub run: fn(&Input, &mut Outcomes),
     /// How many inputs the brief run tries.
     pub brief: usize,
 }
 
-pub fn leave(_part: &mut Vec<u8>, _rng: &mut Rng) {}
+pub fn leave(_part: &mut [u8], _rng: &mut Rng) {}
 
 #[derive(Default)]
 pub struct Outcomes(BTreeSet<String>);

@@ -31,7 +31,7 @@ fn seeds() -> Vec<Input> {
     traffic::seeds().into_iter().map(sprayed).collect()
 }
 
-fn mend(frame: &mut Vec<u8>, rng: &mut fastrand::Rng) {
+fn mend(frame: &mut [u8], rng: &mut fastrand::Rng) {
     traffic::mend(frame, rng);
     let Some(&[_, records, _, _, high, low]) = frame.get(34..40) else { return };
     let end = 46 + usize::from(records) * usize::from(u16::from_be_bytes([high, low]));

@@ -4,13 +4,12 @@
 mod captures;
 mod device;
 mod engine;
+mod examples;
 mod history;
 mod mutation;
 mod names;
+mod nat;
 mod packets;
-#[path = "../../examples/router/mod.rs"]
-#[allow(unused, reason = "the example's main program uses the rest")]
-mod router;
 mod routing;
 #[path = "../nic/tampered.rs"]
 mod tampered;
@@ -18,6 +17,7 @@ mod traffic;
 mod vfio_user;
 
 use engine::Target;
+use examples::*;
 
 macro_rules! targets {
     ($($name:ident: $target:expr,)*) => {$(
@@ -33,6 +33,7 @@ targets! {
     capture_files: captures::FILES,
     descriptors: device::DESCRIPTORS,
     history_frames: history::FRAMES,
+    nat_packets: nat::PACKETS,
     offloads: packets::OFFLOADS,
     port_names: names::PORTS,
     registers: device::REGISTERS,

@@ -7,7 +7,7 @@ use crate::engine::Input;
 const MAX_PARTS: usize = 64;
 const MAX_PART_LEN: usize = 4096;
 
-pub fn mutate(corpus: &[Input], mend: fn(&mut Vec<u8>, &mut Rng), rng: &mut Rng) -> Input {
+pub fn mutate(corpus: &[Input], mend: fn(&mut [u8], &mut Rng), rng: &mut Rng) -> Input {
     let mut input = rng.choice(corpus).unwrap().clone();
     for _ in 0..1 << rng.u8(..4) {
         let donor = rng.choice(corpus).and_then(|donor| rng.choice(donor)).unwrap();

@@ -112,7 +112,7 @@ pub fn seal(bytes: &mut [u8], at: usize, pseudo_header: &[u8]) -> Option<()> {
 }
 
 /// Mends the checksums of an untagged frame, and half of the time its IP and UDP lengths.
-pub fn mend(frame: &mut Vec<u8>, rng: &mut Rng) {
+pub fn mend(frame: &mut [u8], rng: &mut Rng) {
     let lengths = rng.bool();
     let set_length = |field: &mut [u8], len: usize| {
         if lengths {

@@ -52,7 +52,7 @@ fn seeds() -> Vec<Input> {
     vec![session(&descriptor, &transmit), session(&[0x1_2000, 0, 0, 0], &ask), questions]
 }
 
-fn mend(message: &mut Vec<u8>, _rng: &mut fastrand::Rng) {
+fn mend(message: &mut [u8], _rng: &mut fastrand::Rng) {
     let len = message.len() as u32;
     message.get_mut(4..8).into_iter().for_each(|field| field.copy_from_slice(&len.to_le_bytes()));
 }

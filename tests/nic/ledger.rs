@@ -57,7 +57,7 @@ impl Ledger {
 
     /// A packet with a trailer that ends in its number. A few are longer than the MTU allows.
     fn frame(&self, number: usize) -> Vec<u8> {
-        let trailer = if number % 97 == 0 { 1430 + number % 20 } else { number % 200 };
+        let trailer = if number.is_multiple_of(97) { 1430 + number % 20 } else { number % 200 };
         let flow = &self.flows[number % self.flows.len()];
         [flow, &vec![number as u8; trailer], &number.to_le_bytes()[..]].concat()
     }

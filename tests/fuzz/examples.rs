@@ -1,0 +1,9 @@
+//! The examples' modules. The NAT's expect to find each other at the crate's root.
+#![allow(unused, reason = "the examples' main programs use the rest")]
+
+#[path = "../../examples/nat/frames.rs"]
+pub mod frames;
+#[path = "../../examples/router/mod.rs"]
+pub mod router;
+#[path = "../../examples/nat/state.rs"]
+pub mod state;
