@@ -11,6 +11,8 @@ const ESDP: u32 = 0x20;
 const LASER_OFF: u32 = 1 << 3;
 const EICS: u32 = 0x808;
 const AUTOC: u32 = 0x42a0;
+const LINKS: u32 = 0x42a4;
+const LINK_UP: u64 = 1 << 30;
 const MMNGC: u32 = 0x42d0;
 const EERD: u32 = 0x1_0014;
 const SWSM: u32 = 0x1_0140;
@@ -124,4 +126,17 @@ fn dma_that_does_not_finish_gets_two_resets() {
 #[test]
 fn a_memory_error_fails_the_port() {
     assert_fails(with_stuck_bit(EICS, 28).control.check(), ErrorKind::DeviceFault, "uncorrectable");
+}
+
+#[test]
+fn the_link_mode_of_a_killed_loopback_run_is_undone() {
+    const FORCED_WITHOUT_NEGOTIATION: u32 = 1 | 1 << 13;
+    const LINK_MODE: u32 = 7 << 13;
+    let card = Card::new(model(Chip::I82599).device_id(0x10f8).module(Module::Absent))
+        .tamper(|offset, value| if offset == LINKS { value | LINK_UP } else { value });
+    let from_eeprom = card.nic.model().read32(AUTOC) & LINK_MODE;
+    assert_ne!(from_eeprom, FORCED_WITHOUT_NEGOTIATION & LINK_MODE);
+    card.nic.model().write32(AUTOC, FORCED_WITHOUT_NEGOTIATION);
+    let rig = card.open(&PortConfig::default());
+    assert_eq!(rig.model().read32(AUTOC) & LINK_MODE, from_eeprom);
 }

@@ -183,3 +183,13 @@ fn firmware_in_recovery_mode_is_reported() {
     let card = card.tamper(|offset, value| if offset == GL_FWSTS { 0x30 << 16 } else { value });
     card.assert_refuses(&PortConfig::default(), ErrorKind::DeviceFault, "recovery mode");
 }
+
+#[test]
+fn the_admin_queue_is_switched_off_before_its_head_is_moved() {
+    const ATQLEN: u32 = 0x8_0200;
+    const ATQH: u32 = 0x8_0300;
+    let rig = Card::new(model(Chip::X710).trace()).open(&PortConfig::default());
+    let mut trace = rig.model().take_trace().into_iter();
+    let first = trace.find(|write| matches!(write.offset, ATQLEN | ATQH)).unwrap();
+    assert_eq!((first.offset, first.value), (ATQLEN, 0));
+}

@@ -46,6 +46,9 @@ impl Admin {
 
     /// From `i40e_init_adminq`, which also tries again: the firmware may still be starting.
     pub fn start(&mut self) -> Result<()> {
+        // Only the firmware's own reset clears these registers, so a killed process may have left
+        // the rings on, at addresses that are gone.
+        self.disable_rings();
         let mut greetings = 1;
         let reply = loop {
             self.enable_rings()?;

@@ -112,12 +112,9 @@ impl Vsi {
         const UNICAST: u16 = 0x01;
         const MULTICAST: u16 = 0x02;
         const BROADCAST: u16 = 0x04;
-        const ANY_VLAN: u16 = 0x10;
         // Without this the port would also receive what it sends.
         let received_only = if admin.has_api(5) { 0x8000 } else { 0 };
-        let modes =
-            [(UNICAST | received_only, on), (MULTICAST, on), (BROADCAST, true), (ANY_VLAN, true)];
-        for (mode, on) in modes {
+        for (mode, on) in [(UNICAST | received_only, on), (MULTICAST, on), (BROADCAST, true)] {
             let command = Command::new(Opcode::PROMISCUOUS).with_u16(0, if on { mode } else { 0 });
             admin.run(&command.with_u16(2, mode).with_u16(4, self.id))?;
         }

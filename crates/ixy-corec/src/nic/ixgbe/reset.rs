@@ -40,8 +40,10 @@ pub fn reset(registers: &Registers) -> Result<()> {
 }
 
 fn reset_once(registers: &Registers) -> Result<()> {
-    // A link reset would take a working link away from the management firmware.
-    let kind = if registers.any(LINKS, LINKS_UP)? { CTRL_RST } else { CTRL_LNK_RST };
+    // A link reset would take a working link away from the management firmware. One that a killed
+    // process left forced up for loopback does not work, and needs the EEPROM's link mode back.
+    let works = registers.any(LINKS, LINKS_UP)? && !registers.any(AUTOC, AUTOC_FLU)?;
+    let kind = if works { CTRL_RST } else { CTRL_LNK_RST };
     registers.set(CTRL, kind)?;
     // The chip may not answer for a millisecond, which would look as if it had vanished.
     registers.device().delay(millis(1));
