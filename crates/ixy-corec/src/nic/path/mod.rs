@@ -72,6 +72,7 @@ pub(super) trait Path: 'static {
     unsafe fn fill<F: Format>(run: Run) -> usize;
 }
 
+#[cfg(target_arch = "x86_64")]
 impl Run {
     /// What is left after the first `count`.
     #[inline(always)]
@@ -86,6 +87,7 @@ impl Run {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 impl Refill {
     #[inline(always)]
     fn after(self, count: usize) -> Self {
