@@ -23,6 +23,7 @@ pub struct RunnerBuilder {
     workers: Option<usize>,
     pub(super) cores: Vec<usize>,
     queues: Option<usize>,
+    pub(super) queue_per_worker: bool,
     pub(super) poll: Poll,
     pub(super) ordered: bool,
     pub(super) order_timeout: Duration,
@@ -54,6 +55,7 @@ impl Default for RunnerBuilder {
             workers: None,
             cores: Vec::new(),
             queues: None,
+            queue_per_worker: false,
             poll: Poll::default(),
             ordered: false,
             order_timeout: Duration::from_secs(5),
@@ -116,6 +118,15 @@ impl RunnerBuilder {
     /// Receive queues on each port, over which RSS spreads flows. Default 1.
     pub fn queues(mut self, queues: usize) -> Self {
         self.queues = Some(queues);
+        self
+    }
+
+    /// Gives each worker a receive queue of its own on every port, in place of shared
+    /// [`queues`](Self::queues). A flow then stays with one worker and in order, and waits for that
+    /// worker however idle the others are. It goes with neither [`ordered`](Self::ordered) nor
+    /// [`Poll::Metronome`]. Default off.
+    pub fn queue_per_worker(mut self, queue_per_worker: bool) -> Self {
+        self.queue_per_worker = queue_per_worker;
         self
     }
 
@@ -218,6 +229,10 @@ impl RunnerBuilder {
         let config = self.config();
         check_range("slots in a receive ring", config.rx_ring_size, RING)?;
         check_range("slots in a transmit ring", config.tx_ring_size, RING)?;
+        if self.queue_per_worker && (self.ordered || matches!(self.poll, Poll::Metronome(_))) {
+            return Err(invalid("runner", "ordered output and Metronome need shared queues")
+                .with_remedy("do without them, or without a queue per worker"));
+        }
         placement::check_cores(&self.cores)?;
         Runner::open(self)
     }
@@ -228,7 +243,8 @@ impl RunnerBuilder {
 
     pub(super) fn config(&self) -> PortConfig {
         let mut config = self.port_config.clone();
-        config.rx_queues = self.queues.unwrap_or(config.rx_queues);
+        let queues = if self.queue_per_worker { Some(self.worker_count()) } else { self.queues };
+        config.rx_queues = queues.unwrap_or(config.rx_queues);
         config.tx_queues = if self.ordered { 1 } else { self.worker_count() };
         if let Some(slots) = self.ring_size {
             (config.rx_ring_size, config.tx_ring_size) = (slots, slots);

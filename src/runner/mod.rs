@@ -156,7 +156,12 @@ impl Runner {
         let workers = handlers.into_iter().enumerate().map(|(index, handler)| {
             let queues = tx_queues.next().unwrap_or_default();
             let output = Output::new(&shared, index, queues, order.clone());
-            Worker::new(handler, Context::new(index, output))
+            let mut inputs = shared.inputs.clone();
+            if self.settings.queue_per_worker {
+                inputs
+                    .retain(|input| usize::from(input.origin.queue) % shared.seats.len() == index);
+            }
+            Worker::new(handler, Context::new(index, output), inputs)
         });
         let workers = workers.collect();
         Ok((shared, workers))

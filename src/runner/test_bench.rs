@@ -92,9 +92,12 @@ impl<H: Handler> TestBench<H> {
             for nic in &self.nics {
                 moved |= nic.advance(SETTLING_TIME);
             }
-            while self.workers[self.turn].poll_all() > 0 {
+            // A whole circle of idle workers, which leaves the turn where it was.
+            let mut idle = 0;
+            while idle < self.workers.len() {
+                idle = if self.workers[self.turn].poll_all() > 0 { 0 } else { idle + 1 };
+                moved |= idle == 0;
                 self.turn = (self.turn + 1) % self.workers.len();
-                moved = true;
             }
             quiet_rounds = if moved { 0 } else { quiet_rounds + 1 };
         }

@@ -47,14 +47,14 @@ pub(super) struct Worker<H> {
 }
 
 impl<H: Handler> Worker<H> {
-    pub fn new(handler: H, cx: Context) -> Self {
+    pub fn new(handler: H, cx: Context, inputs: Vec<Input>) -> Self {
         let shared = cx.output.ledger.shared.clone();
         Self {
             next_tick: handler.tick_interval().unwrap_or(Duration::MAX),
             is_plain: !cx.output.is_ordered(),
             handler,
             cx,
-            inputs: shared.inputs.clone(),
+            inputs,
             batch: shared.pool.batch(shared.burst),
             shared,
             failed: false,
@@ -69,7 +69,7 @@ impl<H: Handler> Worker<H> {
         self.cx.worker()
     }
 
-    /// Receives from one of the run's `inputs`, and calls the handler. Returns the slots claimed.
+    /// Receives from one of its `inputs`, and calls the handler. Returns the slots claimed.
     #[inline(always)]
     pub fn poll(&mut self, queue: usize) -> usize {
         let input = &self.inputs[queue];

@@ -70,7 +70,11 @@ fn arp(operation: ArpOperation, mac: [u8; 6], from: [u8; 4], to: [u8; 4]) -> Vec
 }
 
 /// What leaves each port after `frame` has arrived on one.
-fn exchange(bench: &mut TestBench<Router>, port: usize, frame: &[u8]) -> [Vec<Vec<u8>>; 2] {
+fn exchange(
+    bench: &mut TestBench<impl ixy_nf::Handler>,
+    port: usize,
+    frame: &[u8],
+) -> [Vec<Vec<u8>>; 2] {
     bench.receive(port, frame);
     bench.run().unwrap();
     [0, 1].map(|port| bench.sent(port))
@@ -227,4 +231,26 @@ fn damaged_frames_are_counted_and_stop_nothing() {
     for cause in ["truncated", "malformed", "bad_checksum", "not_ip"] {
         assert!(report.dropped[cause] > 100, "{report}");
     }
+}
+
+#[test]
+fn with_a_queue_per_worker_each_worker_keeps_to_its_own() {
+    let settings = Runner::builder().ports(["emu:82599"; 2]).workers(3).queue_per_worker(true);
+    let mut bench = TestBench::with(settings.clone(), |_| {
+        ixy_nf::handler_fn(|batch, cx| {
+            assert_eq!(cx.queue(), cx.worker());
+            cx.consume(batch);
+            Ok(())
+        })
+    })
+    .unwrap();
+    for host in 0..200 {
+        exchange(
+            &mut bench,
+            host % 2,
+            &udp((HOST, LAN), (&format!("10.0.0.{host}"), "10.2.0.1"), 9, 0),
+        );
+        assert_eq!(bench.report().consumed, host as u64 + 1);
+    }
+    assert!(settings.ordered(true).open().unwrap_err().to_string().contains("need shared queues"));
 }
