@@ -9,7 +9,8 @@
 #[path = "router/mod.rs"]
 mod router;
 
-use std::io::{BufWriter, Write, stdout};
+use std::fs::File;
+use std::io::{BufWriter, Read, Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use ixy_nf::cli::{self, clap};
 use ixy_nf::{Error, HandlerResult, PortControl};
 use router::{Network, RouteFile, Router};
 
+const LONGEST_FILE_MIB: u64 = 256;
 const DEMONSTRATION_ROUTES: &str = "
     default via 198.51.100.2 dev 0
     198.51.100.2 dev 0 lladdr 02:00:00:00:01:00";
@@ -84,7 +86,13 @@ fn port_names(given: Vec<String>, ports: &[PortControl]) -> Result<Vec<String>, 
 
 fn read_routes(path: &Path, names: &[String]) -> Result<RouteFile, String> {
     let name = path.display();
-    let bytes = std::fs::read(path).map_err(|error| format!("{name}: cannot read it: {error}"))?;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LONGEST_FILE_MIB << 20 | 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("{name}: cannot read it: {error}"))?;
+    if bytes.len() as u64 > LONGEST_FILE_MIB << 20 {
+        return Err(format!("{name} is over {LONGEST_FILE_MIB} MiB; is it a route file?"));
+    }
     let file = RouteFile::parse(&bytes, names).map_err(|error| format!("{name}: {error}"))?;
     if file.routes.is_empty() {
         return Err(format!("{name} has no routes; add one such as `default via ADDRESS dev 0`"));

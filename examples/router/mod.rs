@@ -41,6 +41,9 @@ pub struct Router {
 impl Handler for Router {
     fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
         let port = cx.port() as u8;
+        self.network
+            .routes
+            .warm_up(batch.iter().filter_map(|frame| packet::likely_destination(&frame)));
         cx.dispatch(batch, |frame, cx| self.route(frame, port, cx).unwrap_or_else(Verdict::Drop));
         let kept = std::iter::from_fn(|| batch.take(0));
         for (station, frame) in std::mem::take(&mut self.unresolved).into_iter().zip(kept) {

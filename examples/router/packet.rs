@@ -56,8 +56,8 @@ impl<'a> Packet<'a> {
             return Err("malformed");
         }
         let bytes = ip.get(..len).ok_or("truncated")?;
-        // 0xffff divides 2^16 - 1, so this is the ones' complement sum, in either byte order.
-        if (sum(header) + sum(&bytes[IPV4_LEN..header_len])) % 0xffff != 0 {
+        // The ones' complement sum is the sum modulo 0xffff, in either byte order.
+        if !(sum(header) + sum(&bytes[IPV4_LEN..header_len])).is_multiple_of(0xffff) {
             return Err("bad_checksum");
         }
         let [source, destination] =
@@ -76,6 +76,17 @@ impl<'a> Packet<'a> {
         let [source, destination] =
             [8, 24].map(|at| Ipv6Addr::from(field::<16>(header, at)).into());
         Ok(Self { previous_hop, source, destination, hops_left: header[IPV6_HOP_LIMIT], bytes })
+    }
+}
+
+/// Where a frame is going, if it proves to be a [`Packet`].
+#[inline]
+pub fn likely_destination(frame: &[u8]) -> Option<IpAddr> {
+    let (ethernet, ip) = frame.split_first_chunk::<ETHERNET_LEN>()?;
+    match field(ethernet, 12) {
+        IPV4 => Some(field::<4>(ip.first_chunk::<IPV4_LEN>()?, 16).into()),
+        IPV6 => Some(field::<16>(ip.first_chunk::<IPV6_LEN>()?, 24).into()),
+        _ => None,
     }
 }
 

@@ -4,10 +4,15 @@
 //! 2012). An address's top bits index the few ranges that are left to search. There are at most
 //! two ranges for each prefix, so memory does not depend on how long or scattered prefixes are.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::hash::Hash;
+use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const MAX_INDEX_BITS: u32 = 20;
+/// Up to this many ranges stay in the processor's cache by themselves.
+const CACHED_RANGES: usize = 1 << 14;
 
 /// A network: an address with no bit set past its length.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,15 +68,34 @@ fn host_bits(len: u8) -> u128 {
 pub struct PrefixTable<T> {
     v4: Ranges<u32>,
     v6: Ranges<u128>,
+    /// Each distinct value once: a million routes have few next hops.
     values: Vec<T>,
 }
 
-impl<T> PrefixTable<T> {
+impl<T: Copy + Eq + Hash> PrefixTable<T> {
     /// Of two values for one prefix, the later holds.
     pub fn new(entries: impl IntoIterator<Item = (Prefix, T)>) -> Self {
-        let (prefixes, values): (Vec<_>, _) = entries.into_iter().unzip();
-        let (v4, v6) = prefixes.into_iter().zip(0..).partition(|(net, _)| net.address.is_ipv4());
+        let (mut values, mut numbers) = (Vec::new(), HashMap::new());
+        let numbered = entries.into_iter().map(|(prefix, value)| {
+            let number = numbers.entry(value).or_insert_with(|| {
+                values.push(value);
+                values.len() as u32 - 1
+            });
+            (prefix, *number)
+        });
+        let (v4, v6) = numbered.partition(|(prefix, _)| prefix.address.is_ipv4());
         Self { v4: Ranges::new(v4), v6: Ranges::new(v6), values }
+    }
+
+    /// Reads what looking `addresses` up will read. In this short loop the cache misses overlap.
+    #[inline]
+    pub fn warm_up(&self, addresses: impl Iterator<Item = IpAddr>) {
+        if self.v4.ranges.len() + self.v6.ranges.len() > CACHED_RANGES {
+            addresses.for_each(|address| match address {
+                IpAddr::V4(address) => self.v4.warm_up(address.to_bits()),
+                IpAddr::V6(address) => self.v6.warm_up(address.to_bits()),
+            });
+        }
     }
 
     /// The value of the longest prefix that holds `address`.
@@ -136,16 +160,27 @@ impl<K: Key> Ranges<K> {
     }
 
     #[inline]
-    fn get(&self, key: K) -> u32 {
+    fn bucket(&self, key: K) -> (usize, usize) {
         let bucket = (key.top_word() >> self.shift) as usize;
-        let (low, high) = (self.index[bucket] as usize, self.index[bucket + 1] as usize);
+        (self.index[bucket] as usize, self.index[bucket + 1] as usize)
+    }
+
+    #[inline]
+    fn warm_up(&self, key: K) {
+        let (low, high) = self.bucket(key);
+        black_box(self.ranges[low.saturating_sub(1)].1 ^ self.ranges[high - 1].1);
+    }
+
+    #[inline]
+    fn get(&self, key: K) -> u32 {
+        let (low, high) = self.bucket(key);
         let begun = low + self.ranges[low..high].partition_point(|&(first, _)| first <= key);
         self.ranges[begun - 1].1
     }
 }
 
 fn flatten<K: Key>(mut prefixes: Vec<(Prefix, u32)>) -> Vec<(K, u32)> {
-    prefixes.sort_unstable();
+    prefixes.sort_by_key(|&(prefix, _)| prefix);
     let mut ranges = vec![(K::from_left_aligned(0), NO_VALUE)];
     let mut begin = |first: u128, value: u32| {
         let first = K::from_left_aligned(first);

@@ -12,7 +12,7 @@ use super::prefix_table::{Prefix, PrefixTable};
 use super::route_line::{Kind, Line, is_netmask, quoted};
 
 /// What becomes of the packets for a prefix.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Target {
     /// The destination is on this port's link.
     Link(u8),

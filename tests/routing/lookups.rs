@@ -25,13 +25,15 @@ impl Version {
         rng.u128(..) & self.host_bits(0)
     }
 
-    /// Half of the prefixes are near an earlier one, so that they nest and touch.
+    /// Half of the prefixes are near an earlier one, or at its very end, so that they nest and touch.
     fn prefixes(self, rng: &mut Rng, count: usize, shortest: u32) -> HashMap<(u128, u32), usize> {
         let (mut prefixes, mut bits) = (HashMap::new(), [0, self.host_bits(0)][rng.usize(..2)]);
         while prefixes.len() < count {
             let kept = if rng.bool() { rng.u32(..=self.0) } else { 0 };
             bits ^= self.random(rng) & self.host_bits(kept);
-            let (len, value) = (rng.u32(shortest..=self.0), prefixes.len());
+            bits |= self.host_bits(if rng.u8(..4) == 0 { kept } else { self.0 });
+            let len = if rng.u8(..8) == 0 { self.0 } else { rng.u32(shortest..=self.0) };
+            let value = prefixes.len();
             prefixes.entry((bits & !self.host_bits(len), len)).or_insert(value);
         }
         prefixes
@@ -50,6 +52,7 @@ impl Version {
                 let bits = bits & self.host_bits(0);
                 let at = |len| prefixes.get(&(bits & !self.host_bits(len), len));
                 let address = self.address(bits);
+                table.warm_up([address].into_iter());
                 assert_eq!(table.get(address), (0..=self.0).rev().find_map(at), "{address}");
             }
         }

@@ -136,6 +136,8 @@ fn the_program_checks_a_file_and_names_what_is_wrong() {
     assert!(check(SAMPLE, "lan,dmz").error().contains(&place));
     assert!(check(SAMPLE, "lan").error().contains("one for each"));
     assert!(check("# nothing\n", "lan,wan").error().contains("has no routes"));
+    file.as_file().set_len(257 << 20).unwrap();
+    assert!(run(example("router").arg("--routes").arg(file.path())).error().contains("256 MiB"));
 }
 
 #[test]
