@@ -3,18 +3,17 @@
 //!
 //! Workers drain a pre-filled ring. The software NIC works between the timed stretches.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use ixy_experiments::{
-    BusyWork, Table, cores, interleaved, interleaved_medians, median, pin_to_core,
+    BusyWork, Feeder, Table, cores, interleaved, interleaved_medians, median, pin_to_core,
 };
 use ixy_nf::emu::SoftNic;
-use ixy_nf::{Batch, Pool, PortConfig, Runner, RunnerBuilder, handler_fn};
+use ixy_nf::{Batch, Pool, Runner, handler_fn};
 
 const CHIPS: [&str; 2] = ["emu:82599", "emu:x710"];
 /// Both loops get a pool of this size.
@@ -51,81 +50,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Keeps a ring filled, and times how long each filling takes to drain.
-struct Feeder {
-    nic: SoftNic,
-    /// Frames in each filling: a power of two, and half the ring.
-    fill: u64,
-    fillings: usize,
-    refilling: AtomicBool,
-    /// When the current filling began, and the nanoseconds a packet of the earlier ones.
-    times: Mutex<(Instant, Vec<f64>)>,
-}
-
-impl Feeder {
-    fn new(chip: &str, ring_size: usize, fillings: usize) -> Result<Arc<Self>> {
-        let nic = SoftNic::from_name(format!("{chip},gen=60"))?;
-        let (fill, times) = (ring_size as u64 / 2, Mutex::new((Instant::now(), Vec::new())));
-        Ok(Arc::new(Self { nic, fill, fillings, refilling: AtomicBool::new(false), times }))
-    }
-
-    fn config(&self) -> PortConfig {
-        let mut config = PortConfig::default();
-        (config.rx_ring_size, config.tx_ring_size) =
-            (2 * self.fill as usize, 2 * self.fill as usize);
-        config
-    }
-
-    fn settings(&self) -> RunnerBuilder {
-        Runner::builder().manual_nic(self.nic.clone()).port_config(self.config())
-    }
-
-    fn start(&self) {
-        // The link takes a moment to come up.
-        self.nic.device().delay(std::time::Duration::from_secs(1));
-        self.nic.model().pause_source(false);
-        self.refill();
-    }
-
-    fn refill(&self) {
-        self.nic.model().transmit_now();
-        assert_eq!(self.nic.model().receive_now(self.fill as usize) as u64, self.fill);
-    }
-
-    /// Call it after each batch. Returns false after the last.
-    #[inline]
-    fn after(&self, batch: &Batch) -> bool {
-        batch.claim().is_none_or(|claim| claim.end() & (self.fill - 1) != 0) || self.next_filling()
-    }
-
-    #[inline(never)]
-    fn next_filling(&self) -> bool {
-        let (began, times) = &mut *self.times.lock().unwrap();
-        times.push(began.elapsed().as_nanos() as f64 / self.fill as f64);
-        if times.len() >= self.fillings {
-            return false;
-        }
-        self.refilling.store(true, Ordering::SeqCst);
-        self.refill();
-        *began = Instant::now();
-        self.refilling.store(false, Ordering::Release);
-        true
-    }
-
-    /// Keeps a second worker from working while the clock is stopped.
-    fn wait_for_refill(&self) {
-        while self.refilling.load(Ordering::Acquire) {
-            std::hint::spin_loop();
-        }
-    }
-
-    fn nanoseconds_per_packet(&self) -> Result<f64> {
-        self.nic.model().transmit_now();
-        let sent = self.nic.model().stats().tx_packets;
-        ensure!(sent == self.fill * self.fillings as u64, "only {sent} frames were forwarded");
-        self.nic.check()?;
-        Ok(median(self.times.lock().unwrap().1.iter().copied()))
-    }
+fn generating(chip: &str) -> Result<SoftNic> {
+    Ok(SoftNic::from_name(format!("{chip},gen=60"))?)
 }
 
 fn loop_cost(rounds: usize) -> Result<Table> {
@@ -138,7 +64,7 @@ fn loop_cost(rounds: usize) -> Result<Table> {
     ];
     for (chip, (work, loops)) in CHIPS.into_iter().flat_map(|chip| works.map(|work| (chip, work))) {
         let times = interleaved(3 * rounds, &loops, |forward| {
-            let feeder = Feeder::new(chip, 512, 1000)?;
+            let feeder = Feeder::new(vec![generating(chip)?], 512, 1000);
             forward(&feeder, core)?;
             feeder.nanoseconds_per_packet()
         })?;
@@ -157,7 +83,7 @@ fn work<const TOUCH: bool>(batch: &mut Batch) {
 
 fn bare_loop<const TOUCH: bool>(feeder: &Arc<Feeder>, core: usize) -> Result<()> {
     let pool = Pool::builder().buffers(LOOP_BUFFERS).build()?;
-    let mut port = feeder.nic.open(&pool, &feeder.config())?;
+    let mut port = feeder.nic().open(&pool, &feeder.config())?;
     let (rx, mut tx) = (port.rx_queue(0)?, port.tx_queue(0)?);
     feeder.start();
     let forward = move || {
@@ -199,7 +125,7 @@ fn ordered_cost(rounds: usize) -> Result<Table> {
     for nanoseconds in [0, 50, 200] {
         let work = BusyWork::nanoseconds(nanoseconds);
         let rates = interleaved(rounds, &[false, true], |&ordered| {
-            let feeder = Feeder::new(CHIPS[0], 4096, 60)?;
+            let feeder = Feeder::new(vec![generating(CHIPS[0])?], 4096, 60);
             let runner = feeder.settings().cores(cores[..2].to_vec()).ordered(ordered).open()?;
             feeder.start();
             let running = runner.start(|_| {

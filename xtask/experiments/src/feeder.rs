@@ -1,0 +1,112 @@
+//! Timing workers on a software NIC, with the NIC's own work left out.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use ixy_nf::emu::SoftNic;
+use ixy_nf::{Batch, PortConfig, Runner, RunnerBuilder};
+
+use crate::median;
+
+/// Keeps a ring filled, and times how long each filling takes to drain.
+#[derive(Debug)]
+pub struct Feeder {
+    nics: Vec<SoftNic>,
+    /// Frames in each filling: a power of two, and half the ring.
+    fill: u64,
+    fillings: usize,
+    refilling: AtomicBool,
+    /// When the current filling began, and the nanoseconds a packet of the earlier ones.
+    times: Mutex<(Instant, Vec<f64>)>,
+}
+
+impl Feeder {
+    /// The first of `nics` is fed from its source, and frames may leave by any.
+    pub fn new(nics: Vec<SoftNic>, ring_size: usize, fillings: usize) -> Arc<Self> {
+        let (fill, times) = (ring_size as u64 / 2, Mutex::new((Instant::now(), Vec::new())));
+        Arc::new(Self { nics, fill, fillings, refilling: AtomicBool::new(false), times })
+    }
+
+    /// The NIC that is fed.
+    pub fn nic(&self) -> &SoftNic {
+        &self.nics[0]
+    }
+
+    /// Returns how many frames have left so far.
+    fn transmit(&self) -> u64 {
+        let sent = self.nics.iter().map(|nic| {
+            nic.model().transmit_now();
+            nic.model().stats().tx_packets
+        });
+        sent.sum()
+    }
+
+    /// The ring sizes to open the NICs with.
+    pub fn config(&self) -> PortConfig {
+        let mut config = PortConfig::default();
+        (config.rx_ring_size, config.tx_ring_size) =
+            (2 * self.fill as usize, 2 * self.fill as usize);
+        config
+    }
+
+    /// A runner on the NICs.
+    pub fn settings(&self) -> RunnerBuilder {
+        let settings = Runner::builder().port_config(self.config());
+        self.nics.iter().cloned().fold(settings, RunnerBuilder::manual_nic)
+    }
+
+    /// Fills the ring for the first time, once the ports are open.
+    pub fn start(&self) {
+        // The link takes a moment to come up.
+        self.nics.iter().for_each(|nic| nic.device().delay(Duration::from_secs(1)));
+        self.nic().model().pause_source(false);
+        self.refill();
+    }
+
+    fn refill(&self) {
+        self.transmit();
+        assert_eq!(self.nic().model().receive_now(self.fill as usize) as u64, self.fill);
+    }
+
+    /// Call it after each batch. Returns false after the last.
+    #[inline]
+    pub fn after(&self, batch: &Batch) -> bool {
+        batch.claim().is_none_or(|claim| claim.end() & (self.fill - 1) != 0) || self.next_filling()
+    }
+
+    #[inline(never)]
+    fn next_filling(&self) -> bool {
+        let (began, times) = &mut *self.times.lock().unwrap();
+        times.push(began.elapsed().as_nanos() as f64 / self.fill as f64);
+        if times.len() >= self.fillings {
+            return false;
+        }
+        self.refilling.store(true, Ordering::SeqCst);
+        self.refill();
+        *began = Instant::now();
+        self.refilling.store(false, Ordering::Release);
+        true
+    }
+
+    /// Keeps a second worker from working while the clock is stopped.
+    #[inline]
+    pub fn wait_for_refill(&self) {
+        while self.refilling.load(Ordering::Acquire) {
+            std::hint::spin_loop();
+        }
+    }
+
+    /// The median over the fillings.
+    ///
+    /// # Errors
+    ///
+    /// If a frame has not left, or a NIC has found fault with its driver.
+    pub fn nanoseconds_per_packet(&self) -> Result<f64> {
+        let sent = self.transmit();
+        ensure!(sent == self.fill * self.fillings as u64, "only {sent} frames were forwarded");
+        self.nics.iter().try_for_each(SoftNic::check)?;
+        Ok(median(self.times.lock().unwrap().1.iter().copied()))
+    }
+}
