@@ -22,7 +22,7 @@ pub struct Args {
     /// gen=FRAME_BYTES, flows=N, count=N, rate=PPS and tap=NAME. With no port, the program runs for
     /// three seconds on two of them with generated traffic.
     #[arg(value_name = "PORT")]
-    pub(super) ports: Vec<OsString>,
+    pub ports: Vec<OsString>,
 
     /// Worker threads, which share every receive queue [default: one for each of --cores, or 1]
     #[arg(long, value_name = "N")]
@@ -60,11 +60,11 @@ pub struct Args {
 
     /// Stop after this time
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
-    duration: Option<Duration>,
+    pub duration: Option<Duration>,
 
     /// Print the final report as one JSON object on standard output
     #[arg(long)]
-    pub(super) json: bool,
+    pub json: bool,
 
     /// Serve Prometheus metrics on this address, such as 127.0.0.1:9100
     #[cfg(feature = "metrics")]

@@ -20,6 +20,7 @@
 //! `#[command(flatten)]` field.
 
 mod args;
+mod files;
 mod progress;
 mod signals;
 mod watch;

@@ -92,6 +92,13 @@ impl Options {
         self.tx_pcap.as_deref() == Some(Path::new("-"))
     }
 
+    /// Whether `file` is a capture that this NIC reads or writes, under any name.
+    #[cfg(feature = "cli")]
+    pub fn uses(&self, file: &Path) -> bool {
+        let mut captures = self.rx_pcap.iter().chain(&self.tx_pcap);
+        captures.any(|it| ensure_distinct(it, file).is_err() || is_same_output(it, file))
+    }
+
     fn wire_error(&self, error: impl Display) -> Error {
         Error::new(ErrorKind::Io, &self.label, error)
     }
