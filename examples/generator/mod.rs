@@ -1,0 +1,8 @@
+//! The traffic generator without its command line.
+
+pub mod reordering;
+pub mod schedule;
+pub mod search;
+pub mod tester;
+pub mod traffic;
+pub mod trial;
