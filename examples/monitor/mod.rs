@@ -1,0 +1,6 @@
+//! The flow monitor without its command line.
+
+pub mod findings;
+pub mod flows;
+pub mod view;
+pub mod watcher;

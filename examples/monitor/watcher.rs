@@ -1,0 +1,72 @@
+//! The handler. Each worker counts in a table of its own, and hands it over several times a second.
+
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use ixy_nf::emu::wire::CaptureWriter;
+use ixy_nf::{Batch, Context, Handler, HandlerResult};
+
+use super::flows::FlowTable;
+
+const HAND_OVER_INTERVAL: Duration = Duration::from_millis(100);
+/// A table with this many flows is handed over at once, which bounds it.
+const HAND_OVER_FLOWS: usize = 1 << 14;
+
+#[derive(Clone)]
+pub struct Watcher {
+    table: FlowTable,
+    collector: SyncSender<FlowTable>,
+    capture: Option<Arc<Mutex<CaptureWriter>>>,
+    forward: bool,
+    /// When the run's clock read zero, since the Unix epoch.
+    origin: Duration,
+}
+
+impl Watcher {
+    pub fn new(
+        collector: SyncSender<FlowTable>,
+        capture: Option<Arc<Mutex<CaptureWriter>>>,
+        forward: bool,
+    ) -> Self {
+        let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { table: FlowTable::new(usize::MAX), collector, capture, forward, origin }
+    }
+
+    fn hand_over(&mut self) -> HandlerResult {
+        let table = std::mem::replace(&mut self.table, FlowTable::new(usize::MAX));
+        Ok(self.collector.send(table).map_err(|_| "the collector of flows has ended")?)
+    }
+}
+
+impl Handler for Watcher {
+    fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
+        let now = self.origin + cx.now();
+        batch.iter().for_each(|frame| self.table.count(&frame, now));
+        if let Some(capture) = &self.capture {
+            let mut capture = capture.lock().unwrap_or_else(PoisonError::into_inner);
+            batch.iter().try_for_each(|frame| capture.write(&frame, now))?;
+        }
+        if self.forward {
+            cx.send(cx.paired_port(), batch);
+        } else {
+            cx.consume(batch);
+        }
+        if self.table.flows.len() >= HAND_OVER_FLOWS {
+            self.hand_over()?;
+        }
+        Ok(())
+    }
+
+    fn tick_interval(&self) -> Option<Duration> {
+        Some(HAND_OVER_INTERVAL)
+    }
+
+    fn tick(&mut self, _: &mut Context) -> HandlerResult {
+        self.hand_over()
+    }
+
+    fn finish(&mut self, _: &mut Context) -> HandlerResult {
+        self.hand_over()
+    }
+}
