@@ -7,8 +7,8 @@ use std::io::Read;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ixy_nf::scr::packet::Headers;
 use ixy_nf::{Batch, Context, Error, FrameMut, Handler, HandlerResult, Result, Verdict};
-use ixy_scr::packet::Headers;
 
 use super::key_file::{Config, Tunnel};
 use super::policy::{Action, Direction, Rule, decide};

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use etherparse::checksum::Sum16BitWords;
 use etherparse::icmpv4::DestUnreachableHeader;
 use etherparse::{EtherType, Icmpv4Type, Icmpv6Type, LaxSlicedPacket, PacketBuilder};
-use ixy_scr::packet::{Headers, ICMP};
+use ixy_nf::scr::packet::{Headers, ICMP};
 
 use super::esp;
 

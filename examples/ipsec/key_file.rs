@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use ixy_scr::packet::{ICMP, TCP, UDP};
+use ixy_nf::scr::packet::{ICMP, TCP, UDP};
 
 use super::esp::Association;
 use super::ip::{Endpoints, ICMPV6};

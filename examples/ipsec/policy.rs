@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ixy_scr::packet::Headers;
+use ixy_nf::scr::packet::Headers;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {

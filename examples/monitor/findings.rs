@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::net::IpAddr;
 
-use ixy_scr::packet::{Flow, TCP, UDP};
+use ixy_nf::scr::packet::{Flow, TCP, UDP};
 
 use super::flows::{FlowTable, Oddities, Totals};
 

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use etherparse::{EtherType, LaxSlicedPacket};
-use ixy_scr::packet::{Flow, Headers};
+use ixy_nf::scr::packet::{Flow, Headers};
 
 /// One flow's totals. Times are since the Unix epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

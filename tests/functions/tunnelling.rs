@@ -250,7 +250,7 @@ fn damaged_packets_are_counted_and_nothing_leaks() {
         let clear = [samples(false), samples(true)].concat();
         let genuine = pass(&mut near, INSIDE, &clear);
         let is_esp = |frame: &Vec<u8>| {
-            ixy_scr::packet::Headers::parse(frame).is_some_and(|it| it.flow.protocol == 50)
+            ixy_nf::scr::packet::Headers::parse(frame).is_some_and(|it| it.flow.protocol == 50)
         };
         // Damage outside of ESP's protection lets one copy through, and never another payload.
         let damaged = [mutations(&genuine, 300), genuine].concat();
