@@ -97,8 +97,8 @@ fn tshark_authenticates_and_decrypts_our_packets() {
         tshark.current_dir(&folder).arg(format!("-ouat:esp_sa:\"{}\"", association.join("\",\"")));
         tshark.arg("-oesp.enable_encryption_decode:TRUE");
         tshark.arg("-oesp.enable_authentication_check:TRUE");
-        // The dissector of these UDP ports would choke on the payload, and hide the tag's check.
-        tshark.args(["--disable-protocol", "rx"]);
+        // A dissector for this port would choke on the payload, and hide the check of the tag.
+        tshark.arg("-dudp.port==5000,data");
         let line = "-n -r out -oip.check_checksum:TRUE -Y !(ip.checksum.status==0) -Tfields \
                     -eesp.sequence -eesp.icv_good -eudp.dstport -eudp.payload";
         let finished = run(tshark.args(line.split_whitespace()));
