@@ -52,6 +52,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> HandlerResult {
+    options.routes.iter().try_for_each(|file| options.common.ensure_unused(file))?;
     let runner = options.common.builder().spare_buffers(router::HELD_FRAMES).open()?;
     let ports = runner.ports();
     let names = port_names(options.names, ports)?;
