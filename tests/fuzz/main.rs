@@ -1,6 +1,7 @@
 //! Mutated input for every parser. Each test is a target of `cargo xtask fuzz`, and by itself runs
 //! briefly from a fixed seed.
 
+mod balancing;
 mod captures;
 mod device;
 mod engine;
@@ -30,6 +31,8 @@ macro_rules! targets {
 
 targets! {
     admin_replies: device::ADMIN_REPLIES,
+    backend_files: balancing::FILES,
+    balancer_packets: balancing::PACKETS,
     capture_files: captures::FILES,
     descriptors: device::DESCRIPTORS,
     history_frames: history::FRAMES,
