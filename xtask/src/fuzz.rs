@@ -27,7 +27,8 @@ pub struct Options {
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     // The dev profile is optimised a little, and checks for overflow.
     let tests = || cmd!(shell, "cargo test -p ixy-nf --test fuzz --").quiet();
-    let listing = tests().arg("--list").read()?;
+    // The examples' modules bring unit tests along, which are no targets.
+    let listing = tests().args(["--list", "--skip", "::"]).read()?;
     let targets: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix(": test")).collect();
     if let Some(target) = options.target.as_deref().filter(|target| !targets.contains(target)) {
         bail!("there is no target `{target}`; use one of {}", targets.join(", "));
@@ -35,7 +36,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let seed = options.seed.unwrap_or(SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
     let mut fuzz = tests()
         .args(["--nocapture", "--test-threads=1", "--exact"])
-        .args(&options.target)
+        .args(options.target.as_deref().map_or(targets, |target| vec![target]))
         .env("IXY_FUZZ_SECONDS", options.seconds.to_string())
         .env("IXY_FUZZ_SEED", seed.to_string());
     match &options.replay {
