@@ -5,6 +5,10 @@
 pub mod balancer;
 #[path = "../../examples/nat/frames.rs"]
 pub mod frames;
+#[path = "../../examples/ipsec/mod.rs"]
+pub mod ipsec;
+#[path = "../../examples/monitor/mod.rs"]
+pub mod monitor;
 #[path = "../../examples/router/mod.rs"]
 pub mod router;
 #[path = "../../examples/nat/state.rs"]

@@ -6,6 +6,7 @@ mod captures;
 mod device;
 mod engine;
 mod examples;
+mod functions;
 mod history;
 mod mutation;
 mod names;
@@ -36,6 +37,9 @@ targets! {
     capture_files: captures::FILES,
     descriptors: device::DESCRIPTORS,
     history_frames: history::FRAMES,
+    ipsec_packets: functions::IPSEC_PACKETS,
+    key_files: functions::KEY_FILES,
+    monitor_packets: functions::MONITOR_PACKETS,
     nat_packets: nat::PACKETS,
     offloads: packets::OFFLOADS,
     port_names: names::PORTS,

@@ -1,0 +1,69 @@
+//! The IPsec gateway's files and packets, and the flow monitor's packets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::{Input, Outcomes, Target, leave, lines};
+use crate::ipsec::gateway::{Database, Gateway};
+use crate::ipsec::{esp, key_file, state_file};
+use crate::monitor::findings::Findings;
+use crate::monitor::flows::FlowTable;
+use crate::packets::handle;
+use crate::traffic::{mend, seeds};
+
+const ENDS: [&str; 2] = ["198.51.100.1", "198.51.100.2"];
+
+pub const KEY_FILES: Target =
+    Target { seeds: || vec![lines(&keys(0))], mend: leave, run: files, brief: 500 };
+pub const IPSEC_PACKETS: Target = Target { seeds, mend, run: ipsec_packets, brief: 20 };
+pub const MONITOR_PACKETS: Target = Target { seeds, mend, run: monitor_packets, brief: 500 };
+
+/// The key file of either end of a tunnel.
+fn keys(end: usize) -> String {
+    let (local, peer, [out, back]) = (ENDS[end], ENDS[1 - end], [1 + end, 2 - end]);
+    format!(
+        "tunnel site {local} {peer}
+           out 0x100{out} {out:032x} 00000001
+           in  0x100{back} {back:032x} 00000001
+         bypass 192.168.1.0/24 192.168.1.1 icmp
+         discard 2001:db8:1::/48 any tcp port 80  # a comment
+         protect any any via site"
+    )
+}
+
+fn files(lines: &Input, outcomes: &mut Outcomes) {
+    let file = lines.join(&b'\n');
+    if let Some(config) = outcomes.check(key_file::parse(&file)) {
+        Database::new(config, None).unwrap();
+    }
+    state_file::parse(&file);
+}
+
+/// Each frame comes plain, and sealed by the peer, so that it is also parsed after decryption.
+fn ipsec_packets(frames: &Input, outcomes: &mut Outcomes) {
+    let [ours, theirs] = [0, 1].map(|end| key_file::parse(keys(end).as_bytes()).unwrap());
+    let tunnel = &theirs.tunnels[0];
+    let sealed = frames.iter().zip(1..).filter_map(|(frame, sequence)| {
+        let (ethernet, inner) = frame.split_at_checked(14)?;
+        let outer_len = tunnel.endpoints.header_len();
+        let (front, back) = (outer_len + esp::HEADER_LEN, esp::trailer_len(inner.len()));
+        let mut packet = [&vec![0; front], inner, &vec![0; back]].concat();
+        let next_header = if ethernet.ends_with(&[8, 0]) { 4 } else { 41 };
+        tunnel.endpoints.write_header(&mut packet, 0);
+        tunnel.outbound.seal(&mut packet[outer_len..], inner.len(), next_header, 0, sequence);
+        Some([&ethernet[..12], &tunnel.endpoints.ether_type(), &packet].concat())
+    });
+    let frames = frames.iter().cloned().chain(sealed).collect();
+    handle(Gateway::new(Arc::new(Database::new(ours, None).unwrap())), &frames, outcomes);
+}
+
+fn monitor_packets(frames: &Input, outcomes: &mut Outcomes) {
+    let mut table = FlowTable::new(4);
+    for (frame, second) in frames.iter().zip(0..) {
+        table.count(frame, Duration::from_secs(second));
+    }
+    let findings = Findings::new(table, 2);
+    findings.write_csv(Vec::new()).unwrap();
+    let report = findings.to_string();
+    report.split_whitespace().for_each(|word| outcomes.note(word));
+}
