@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ixy_nf::MacAddress;
-use ixy_scr::packet::Flow;
+use ixy_nf::scr::packet::Flow;
 
 use super::CLIENT_PORT;
 use super::packet::{hash, mix};
@@ -81,7 +81,5 @@ impl fmt::Display for Backends {
 }
 
 fn parse_mac(text: &str) -> Option<MacAddress> {
-    let bytes: Option<Vec<_>> =
-        text.split(':').map(|byte| u8::from_str_radix(byte, 16).ok()).collect();
-    bytes?.try_into().ok().map(MacAddress).filter(|mac| mac.0[0] & 1 == 0)
+    text.parse().ok().filter(|mac: &MacAddress| mac.0[0] & 1 == 0)
 }

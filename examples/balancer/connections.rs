@@ -6,8 +6,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ixy_scr::Table;
-use ixy_scr::packet::Flow;
+use ixy_nf::scr::Table;
+use ixy_nf::scr::packet::Flow;
 
 use super::Edition;
 use super::backends::Backend;

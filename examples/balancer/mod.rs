@@ -12,8 +12,8 @@ use std::time::Duration;
 pub use backends::Backends;
 use connections::Choice;
 pub use connections::Connections;
+use ixy_nf::scr::packet::{Address, Flow};
 use ixy_nf::{Batch, Context, Handler, HandlerResult, MacAddress, Verdict};
-use ixy_scr::packet::{Address, Flow};
 use packet::Packet;
 
 const CLIENT_PORT: usize = 0;

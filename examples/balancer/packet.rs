@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ixy_scr::packet::{Flow, Headers, ICMP, TCP, UDP};
+use ixy_nf::scr::packet::{Flow, Headers, ICMP, TCP, UDP};
 
 const ICMPV6: u8 = 58;
 const ICMP_LEN: usize = 8;

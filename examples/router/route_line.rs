@@ -94,7 +94,7 @@ impl<'a> Line<'a> {
         } else if is("src") {
             set_once(&mut self.source, parse(value()?, "an IP address")?, "`src`")?;
         } else if is("lladdr") {
-            set_once(&mut self.mac, mac_address(value()?)?, "`lladdr`")?;
+            set_once(&mut self.mac, parse(value()?, "an Ethernet address")?, "`lladdr`")?;
         } else if is("metric") {
             set_once(&mut self.metric, parse(value()?, "a metric")?, "`metric`")?;
         } else if is("table") {
@@ -162,13 +162,6 @@ pub fn is_netmask(address: IpAddr) -> bool {
 fn netmask_len(word: &str) -> Option<u8> {
     let mask = word.parse().ok().filter(|&mask| is_netmask(mask))?;
     Some(left_aligned(mask).count_ones() as u8)
-}
-
-fn mac_address(word: &str) -> Result<MacAddress, String> {
-    let bytes: Option<Vec<u8>> =
-        word.split([':', '-']).map(|byte| u8::from_str_radix(byte, 16).ok()).collect();
-    let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
-    bytes.map(MacAddress).ok_or_else(|| format!("{} is not an Ethernet address", quoted(word)))
 }
 
 fn parse<T: FromStr>(word: &str, what: &str) -> Result<T, String> {

@@ -179,10 +179,10 @@ mod tests {
     fn a_device_that_does_not_sleep_is_an_error() {
         let mut sleeper = SystemSleeper::new(Kind::Module(File::open("/dev/null").unwrap()));
         let message = sleeper.sleep(Duration::from_micros(1)).unwrap_err().to_string();
-        assert!(
-            message.starts_with("cannot sleep with hr_sleep: Inappropriate ioctl"),
-            "{message}"
-        );
+        // QEMU's user mode refuses an unknown ioctl itself, with another error.
+        let causes = ["Inappropriate ioctl", "Function not implemented"];
+        let cause = message.strip_prefix("cannot sleep with hr_sleep: ").unwrap_or_default();
+        assert!(causes.iter().any(|known| cause.starts_with(known)), "{message}");
     }
 
     #[test]

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, ErrorKind, Result};
 
 /// An Ethernet address.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -10,6 +13,27 @@ pub struct MacAddress(pub [u8; 6]);
 impl fmt::Display for MacAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+/// Six hexadecimal bytes, between colons or hyphens.
+///
+/// ```
+/// use ixy_corec::MacAddress;
+///
+/// assert_eq!("02:00:00:00:00:1F".parse().ok(), Some(MacAddress([2, 0, 0, 0, 0, 31])));
+/// assert!("02:00:00:00:00".parse::<MacAddress>().is_err());
+/// ```
+impl FromStr for MacAddress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bytes = text.split([':', '-']).map(|byte| u8::from_str_radix(byte, 16).ok());
+        let bytes = bytes.collect::<Option<Vec<_>>>().and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or_else(|| {
+            Error::new(ErrorKind::InvalidInput, text, "this is not an Ethernet address")
+                .with_remedy("write it like 02:00:00:00:00:01")
+        })
     }
 }
 
