@@ -54,7 +54,11 @@ impl Options {
             tx_pcap: name.take("tx_pcap", "a file name", path)?,
             passes: name.take("loop", "a number of passes, or 0 for no end", number(0..))?,
             frame_len: name.take("gen", "a frame length in bytes", number(0..1 << 32))?,
-            flows: name.take("flows", "a number of flows above 0", number(1..1 << 32))?,
+            flows: name.take(
+                "flows",
+                "a number of flows from 1 to 16777214",
+                number(1..u64::from(Generator::MAX_FLOWS) + 1),
+            )?,
             count: name.take("count", "a number of frames", number(0..))?,
             rate: name.take("rate", "a number of frames a second above 0", number(1..))?,
             tap: name.take("tap", "an interface name", |name| Some(name.to_str()?.to_owned()))?,
