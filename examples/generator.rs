@@ -97,8 +97,9 @@ fn rate(text: &str) -> Result<f64, &'static str> {
     rate.filter(|rate| (0.001..=1e9).contains(rate)).ok_or("not a rate such as 2000, 50k or 1.5M")
 }
 
-fn mac_address(text: &str) -> ixy_nf::Result<[u8; 6]> {
-    text.parse().map(|ixy_nf::MacAddress(bytes)| bytes)
+fn mac_address(text: &str) -> Result<[u8; 6], &'static str> {
+    let address = text.parse().map(|ixy_nf::MacAddress(bytes)| bytes);
+    address.map_err(|_| "not an address such as 02:00:00:00:00:01")
 }
 
 fn run(mut options: Options) -> HandlerResult {
