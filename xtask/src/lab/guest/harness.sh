@@ -2,7 +2,8 @@
 # Runs a scenario's script in the guest, and gives it the functions below.
 #
 # The second serial port leads to boot.rs, which takes lines of the form `VERB TEXT`.
-export PATH=/run/lab/bin:/run/lab/bin/examples:/run/lab/tools:/usr/sbin:/usr/bin:/sbin:/bin
+# The examples come last, since one of them is called `echo`.
+export PATH=/run/lab/bin:/run/lab/tools:/usr/sbin:/usr/bin:/sbin:/bin:/run/lab/bin/examples
 export OUT=/run/lab/out
 exec 9<>/dev/ttyS1 >>"$OUT/script.log" 2>&1 </dev/null
 stty raw -echo <&9
