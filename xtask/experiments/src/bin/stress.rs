@@ -74,7 +74,8 @@ impl Source for Numbers {
     }
 }
 
-/// A bit for each number of a window, whose sense flips on each lap.
+/// A bit for each number of a window, whose sense flips on each lap. They start as ones, so that
+/// their pages are resident from the start and do not look like a leak.
 struct Checker(Vec<u64>, Arc<AtomicU64>);
 
 impl Sink for Checker {
@@ -83,7 +84,7 @@ impl Sink for Checker {
         let mut expected = frame(number);
         expected[63] ^= 0xff;
         let word = &mut seen[(number % WINDOW / 64) as usize];
-        if sent != expected || *word >> (number % 64) & 1 != (number / WINDOW) & 1 {
+        if sent != expected || *word >> (number % 64) & 1 == (number / WINDOW) & 1 {
             return Err(io::Error::other(format!("frame {number} is corrupt, doubled or astray")));
         }
         *word ^= 1 << (number % 64);
@@ -96,7 +97,7 @@ fn run(chip: Chip, packets: u64, workers: usize) -> Result<Vec<u64>> {
     let left = Arc::new(AtomicU64::new(0));
     let model = Nic::builder(chip)
         .source(Box::new(Numbers { next: 0, end: packets, frame: [0; 64] }))
-        .sink(Box::new(Checker(vec![0; WINDOW as usize / 64], left.clone())));
+        .sink(Box::new(Checker(vec![u64::MAX; WINDOW as usize / 64], left.clone())));
     let nic = SoftNic::new("stress", model.build()?);
     let mut config = PortConfig::default();
     (config.tx_queues, config.rx_ring_size, config.tx_ring_size) = (workers, 2048, 2048);
