@@ -45,7 +45,7 @@ impl Namespace {
             format!("--pid={holder}/pid_for_children"),
         ]);
         let path =
-            format!("/run/lab/bin:/run/lab/bin/examples:/run/lab/tools:{}", super::search_path());
+            format!("/run/lab/bin:/run/lab/tools:{}:/run/lab/bin/examples", super::search_path());
         command.arg("--").env("PATH", path).env("OUT", "/run/lab/out");
         command.stdin(Stdio::null());
         command
