@@ -1,6 +1,6 @@
 //! What every kind of Linux port does alike.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -60,6 +60,7 @@ fn workers_share_the_queue(name: &str) {
         End::try_open(&pair.near, name, &pool(), &config(|c| c.first_id = first_id)).unwrap();
     let mut far = End::open(&pair.far, "af_packet:eth0");
     let (received, start) = (AtomicUsize::new(0), Instant::now());
+    let seen = [const { AtomicBool::new(false) }; FRAMES];
     let in_time = || assert!(start.elapsed() < DEADLINE * 2, "{:?}", near.control.counters());
     let work = || {
         let mut batch = near.pool.batch(5);
@@ -71,6 +72,7 @@ fn workers_share_the_queue(name: &str) {
             for frame in batch.iter() {
                 assert_eq!(frame.id(), Some(first_id.wrapping_add(number_of(&frame).into())));
                 assert_eq!(frame[18..], pattern(600));
+                assert!(!seen[number_of(&frame) as usize].swap(true, Relaxed));
             }
             received.fetch_add(batch.len(), Relaxed);
             batch.clear();
@@ -81,7 +83,8 @@ fn workers_share_the_queue(name: &str) {
             scope.spawn(work);
         }
         for number in 0..FRAMES {
-            while number - received.load(Relaxed) >= 30 {
+            // By the oldest frame: a worker that is preempted inside its claim holds up the ring.
+            while number >= 30 && !seen[number - 30].load(Relaxed) {
                 in_time();
                 thread::sleep(Duration::from_micros(50));
             }
