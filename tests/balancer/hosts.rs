@@ -6,8 +6,8 @@ use std::sync::mpsc::{TryRecvError, channel};
 use std::{fs, thread};
 
 use crate::backend_file;
-use crate::support::netns::{Namespace, ipv4, ipv6, isolated, pattern};
-use crate::support::{DEADLINE, example, run, spawn, wait_until};
+use crate::support::netns::{Namespace, ipv4, ipv6, pattern};
+use crate::support::{DEADLINE, example, isolated, run, spawn, wait_until};
 
 const SERVICE: u8 = 80;
 

@@ -11,7 +11,7 @@ use crate::generator::schedule::Pace;
 use crate::generator::tester::{Findings, Load, Plan, Tester};
 use crate::generator::traffic::{Path, Probes};
 use crate::generator::trial::Trial;
-use crate::support::{self, netns, read_pcap, run, spawn};
+use crate::support::{self, isolated, netns, read_pcap, run, spawn};
 use crate::{example, mutations, udp};
 
 const STEP: Duration = Duration::from_millis(1);
@@ -165,7 +165,7 @@ fn without_ports_it_tests_a_loopback() {
 
 #[test]
 fn it_measures_the_forwarder_over_linux_interfaces() {
-    netns::isolated(|| {
+    isolated(|| {
         let [tester, device] = [(); 2].map(|()| netns::Namespace::new());
         tester.veth("a", &device, "a");
         tester.veth("b", &device, "b");

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::ipsec::gateway::{Database, Gateway, INSIDE, OUTSIDE, RESERVATION};
 use crate::ipsec::key_file;
 use crate::ipsec::state_file::StateFile;
-use crate::support::{self, netns, padded, read_pcap, run, spawn, write_pcap};
+use crate::support::{self, isolated, netns, padded, read_pcap, run, spawn, write_pcap};
 use crate::{example, mutations, udp};
 
 /// A tunnel's two ends, and the keys that they send with.
@@ -278,7 +278,7 @@ fn is_arp(frame: &[u8]) -> bool {
 
 #[test]
 fn linux_hosts_talk_through_two_gateways() {
-    netns::isolated(|| {
+    isolated(|| {
         let [left, middle, right] = [(); 3].map(|()| netns::Namespace::new());
         let folder = tempfile::tempdir().unwrap();
         middle.veth("outside0", &middle, "outside1");

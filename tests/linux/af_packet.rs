@@ -7,8 +7,8 @@ use ixy_nf::Pool;
 use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::rig::*;
-use crate::support::netns::{Namespace, ipv4, ipv6, isolated, isolated_as_root, pattern};
-use crate::support::{spawn, tool, wait_until};
+use crate::support::netns::{Namespace, ipv4, ipv6, pattern};
+use crate::support::{isolated, isolated_as_root, spawn, tool, wait_until};
 
 const SEGMENT: usize = 500;
 const COALESCED: usize = 100 * SEGMENT + 1;

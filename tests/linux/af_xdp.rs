@@ -6,8 +6,8 @@ use nix::sys::signal::Signal;
 
 use crate::af_packet::{expect_segments, send_coalesced};
 use crate::rig::*;
-use crate::support::netns::{ipv4, isolated_as_root};
-use crate::support::{spawn, wait_until};
+use crate::support::netns::ipv4;
+use crate::support::{isolated_as_root, spawn, wait_until};
 
 #[test]
 fn every_queue_of_the_interface_is_bound() {

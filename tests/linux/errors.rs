@@ -3,8 +3,7 @@
 use ixy_nf::{ErrorKind, Pool};
 
 use crate::rig::*;
-use crate::support::netns::{isolated, isolated_as_root};
-use crate::support::run;
+use crate::support::{isolated, isolated_as_root, run};
 
 #[track_caller]
 fn expect(result: ixy_nf::Result<End>, kind: ErrorKind, words: &str) {

@@ -1,8 +1,8 @@
 //! The forwarder example between two namespaces, whose kernels judge what it carries.
 
 use crate::rig::example_in;
-use crate::support::netns::{Chain, isolated, isolated_as_root};
-use crate::support::{Finished, spawn};
+use crate::support::netns::Chain;
+use crate::support::{Finished, isolated, isolated_as_root, spawn};
 
 fn carry_traffic(chain: &Chain, arguments: &str) -> Finished {
     let arguments = format!("{arguments} --json");

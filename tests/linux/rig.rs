@@ -8,7 +8,7 @@ use etherparse::PacketBuilder;
 use ixy_nf::{Batch, Frame, Pool, PortConfig, PortControl, Result, RxQueue, TxQueue};
 
 use crate::support::netns::{self, DEADLINE, Namespace, pattern};
-use crate::support::{example, wait_until};
+use crate::support::{example, isolated, isolated_as_root, wait_until};
 
 /// Makes a test for each way to open an interface. `body` takes the port's name.
 macro_rules! on_each_kind {
@@ -37,9 +37,9 @@ pub(crate) use on_each_kind;
 
 pub fn with_rights(name: &str, test: impl FnOnce(&str)) {
     if name.starts_with("af_xdp") {
-        netns::isolated_as_root(|| test(name));
+        isolated_as_root(|| test(name));
     } else {
-        netns::isolated(|| test(name));
+        isolated(|| test(name));
     }
 }
 

@@ -10,8 +10,8 @@ use ixy_nf::udp::UdpEndpoint;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::rig::*;
-use crate::support::netns::{DEADLINE, Namespace, ipv4, ipv6, isolated, isolated_as_root, pattern};
-use crate::support::{spawn, wait_until};
+use crate::support::netns::{DEADLINE, Namespace, ipv4, ipv6, pattern};
+use crate::support::{isolated, isolated_as_root, spawn, wait_until};
 
 const PORT: u16 = 7;
 

@@ -13,8 +13,8 @@ use ixy_nf::{
     Batch, Context, Handler, HandlerResult, MetricsServer, Poll, RunHandle, Runner, RunnerBuilder,
     Running, handler_fn,
 };
-use support::netns::{self, Chain};
-use support::{example, run, wait_until};
+use support::netns::Chain;
+use support::{example, isolated, isolated_as_root, run, wait_until};
 
 fn builder() -> RunnerBuilder {
     Runner::builder().workers(3).poll(Poll::Metronome(Config::default()))
@@ -156,12 +156,12 @@ fn carries_traffic_and_parks(chain: &Chain, kind: &str) {
 
 #[test]
 fn af_packet_ports_carry_traffic_and_park() {
-    netns::isolated(|| carries_traffic_and_parks(&Chain::new(), "af_packet"));
+    isolated(|| carries_traffic_and_parks(&Chain::new(), "af_packet"));
 }
 
 #[test]
 fn af_xdp_ports_carry_traffic_and_park() {
-    netns::isolated_as_root(|| {
+    isolated_as_root(|| {
         let chain = Chain::new();
         chain.disable_offloads();
         carries_traffic_and_parks(&chain, "af_xdp");

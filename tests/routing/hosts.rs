@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, TcpStream};
 
-use crate::support::netns::{Namespace, isolated};
-use crate::support::{DEADLINE, Process, example, run, spawn, tool};
+use crate::support::netns::Namespace;
+use crate::support::{DEADLINE, Process, example, isolated, run, spawn, tool};
 
 /// Gives `interface` 10.0.NETWORK.HOST/24 and fd00:NETWORK::HOST/64.
 fn add_addresses(namespace: &Namespace, interface: &str, network: u8, host: u8) {

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::support::netns::{Namespace, ipv4, ipv6, isolated, isolated_as_root};
-use crate::support::{Process, example, spawn, tool};
+use crate::support::netns::{Namespace, ipv4, ipv6};
+use crate::support::{Process, example, isolated, isolated_as_root, spawn, tool};
 
 fn serve(namespace: &Namespace, port: &str, address: IpAddr) -> Process {
     let network = format!("{address}/{}", if address.is_ipv4() { 24 } else { 64 });

@@ -8,8 +8,8 @@ use ixy_nf::scr::log::Controller;
 use ixy_nf::scr::programs::Conntrack;
 use ixy_nf::{Poll, Runner, Verdict, scr};
 
-use crate::support::netns::{self, Chain, DEADLINE, ipv4, ipv6, pattern, wait_until};
-use crate::support::tool;
+use crate::support::netns::{Chain, DEADLINE, ipv4, ipv6, pattern, wait_until};
+use crate::support::{isolated, tool};
 
 /// The client is `left`, and so is the kernel's tracker.
 struct Witnesses<'a> {
@@ -114,7 +114,7 @@ fn states_agree_with_the_kernels() {
     if tool("conntrack").is_none() || tool("nft").is_none() {
         return;
     }
-    netns::isolated(|| {
+    isolated(|| {
         let chain = Chain::new();
         for host in [&chain.left, &chain.right] {
             host.run("nft add table inet test");

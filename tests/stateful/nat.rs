@@ -3,8 +3,8 @@
 use std::io::{PipeWriter, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 
-use crate::support::netns::{self, DEADLINE, Namespace};
-use crate::support::{Process, example, run, spawn, wait_until};
+use crate::support::netns::{DEADLINE, Namespace};
+use crate::support::{Process, example, isolated, run, spawn, wait_until};
 
 const PUBLIC: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1));
 const SERVER: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 2));
@@ -53,7 +53,7 @@ fn relay(from: &UdpSocket, address: impl Into<SocketAddr>, to: &UdpSocket) -> So
 
 #[test]
 fn ping_udp_tcp_and_a_port_forward() {
-    netns::isolated(|| {
+    isolated(|| {
         let mut network = Network::new("");
         network.client.ping(SERVER).unwrap();
         network.client.udp_echo(&network.server, SERVER, 1001).unwrap();
@@ -72,7 +72,7 @@ fn ping_udp_tcp_and_a_port_forward() {
 
 #[test]
 fn ports_return_to_the_pool_on_an_idle_link() {
-    netns::isolated(|| {
+    isolated(|| {
         let mut network = Network::new("--pool 2000-2000 --timeout 1 --gateway 203.0.113.2");
         let outside = socket(&network.server, 999);
         let [first, second] = [1, 2].map(|port| socket(&network.client, port));

@@ -14,48 +14,11 @@ use std::{env, panic, thread};
 use nix::sched::{CloneFlags, setns, unshare};
 
 /// How long anything here waits. Generous, because the machine may be loaded.
-pub const DEADLINE: Duration = Duration::from_secs(30);
+pub const DEADLINE: Duration = Duration::from_secs(60);
 
-const IN_USER_NAMESPACE: &str = "IXY_TEST_IN_USER_NAMESPACE";
-
-/// Runs the body of a test that makes namespaces. Without privileges, the test is started again
-/// inside a user namespace.
-pub fn isolated(test: impl FnOnce()) {
-    if Namespace::try_new().is_ok() {
-        return test();
-    }
-    let as_mapped_root = || {
-        let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--net"]).env(IN_USER_NAMESPACE, "1");
-        command
-    };
-    let allowed = as_mapped_root().arg("true").output().is_ok_and(|run| run.status.success());
-    if !allowed || env::var_os(IN_USER_NAMESPACE).is_some() {
-        return skip("it needs root or unprivileged user namespaces");
-    }
-    let program = env::current_exe().expect("the test program has a path");
-    let run = as_mapped_root().arg(program).args(["--exact", &test_name()]).output().unwrap();
-    let report = String::from_utf8_lossy(&run.stdout);
-    assert!(run.status.success() && report.contains(" 1 passed"), "{report}");
-}
-
-/// Runs the body of a test that needs the machine's own root, as loading an XDP program does.
-pub fn isolated_as_root(test: impl FnOnce()) {
-    if env::var_os(IN_USER_NAMESPACE).is_none() && Namespace::try_new().is_ok() {
-        test();
-    } else {
-        skip("it needs root");
-    }
-}
-
-fn skip(reason: &str) {
-    assert!(env::var_os("CI").is_none(), "cannot run in CI: {reason}");
-    // Written directly, because the test harness hides `eprintln!`.
-    let _ = writeln!(io::stderr(), "skipped {}: {reason}", test_name());
-}
-
-fn test_name() -> String {
-    thread::current().name().expect("the harness names a thread after its test").to_owned()
+/// `PATH`, with the system folders that an ordinary user's lacks.
+pub fn search_path() -> String {
+    format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
 }
 
 /// Polls `condition` until it holds, and panics at the deadline.
@@ -80,7 +43,7 @@ impl Namespace {
         namespace
     }
 
-    fn try_new() -> io::Result<Self> {
+    pub fn try_new() -> io::Result<Self> {
         let make = || {
             unshare(CloneFlags::CLONE_NEWNET)?;
             File::open("/proc/thread-self/ns/net").map(Self)
@@ -106,7 +69,7 @@ impl Namespace {
     /// A command that runs inside.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.arg(format!("--net={}", self.path())).arg(program);
+        command.env("PATH", search_path()).arg(format!("--net={}", self.path())).arg(program);
         command
     }
 

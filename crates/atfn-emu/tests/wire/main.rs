@@ -5,14 +5,15 @@ mod generator;
 mod public_captures;
 mod tap;
 
-use std::io;
+use std::io::{self, Write};
 
 use atfn_emu::wire::{Next, Source};
 
 /// Says why a test cannot run here. In CI, where everything must run, it fails.
 fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "cannot run: {reason}");
-    eprintln!("skipped: {reason}");
+    // The test harness would swallow `eprintln!`.
+    let _ = writeln!(io::stderr(), "skipped: {reason}");
 }
 
 /// The frames of a source up to its end or its first pause, and the error that ended it.
