@@ -189,20 +189,30 @@ impl Headers {
     // Inlined, the result stays in registers and what a program does not use is never read.
     #[inline(always)]
     pub fn parse(frame: &[u8]) -> Option<Self> {
-        let mut at = ETHER_TYPE_AT;
-        let mut headers = loop {
-            match field(frame, at)? {
-                IPV4 => break Self::ipv4(frame, at + 2)?,
-                IPV6 => break Self::ipv6(frame, at + 2)?,
-                tag if VLAN_TAGS.contains(&tag) => at += 4,
-                _ => return None,
-            }
+        // The commonest case has a copy of its own, in which every offset is a constant.
+        let mut headers = if field::<u16>(frame, ETHER_TYPE_AT)? == IPV4 {
+            Self::ipv4(frame, ETHER_TYPE_AT + 2)?
+        } else {
+            Self::behind_tags(frame)?
         };
         if let (Some(at), TCP | UDP) = (headers.transport, headers.flow.protocol) {
             (headers.flow.source_port, headers.flow.destination_port) =
                 field(frame, at).filter(|_| at + 4 <= headers.end)?;
         }
         Some(headers)
+    }
+
+    #[inline(always)]
+    fn behind_tags(frame: &[u8]) -> Option<Self> {
+        let mut at = ETHER_TYPE_AT;
+        loop {
+            match field(frame, at)? {
+                IPV4 => return Self::ipv4(frame, at + 2),
+                IPV6 => return Self::ipv6(frame, at + 2),
+                tag if VLAN_TAGS.contains(&tag) => at += 4,
+                _ => return None,
+            }
+        }
     }
 
     #[inline(always)]

@@ -70,7 +70,10 @@ impl<K: Hash + Eq, V> Table<K, V> {
     /// Uses the entry of `key`. If there is none, or it has expired, `default` makes it.
     #[inline(always)]
     pub fn entry(&mut self, key: K, now: u64, default: impl FnOnce() -> V) -> &mut V {
-        let Some(node) = self.find(&key) else {
+        if self.is_newest_and_live(&key, now) {
+            return self.mark_used(self.newest, now);
+        }
+        let Some(node) = self.find_by_hash(&key) else {
             let new = Node { key, value: default(), used: now, newer: NONE, older: NONE };
             return self.insert(new);
         };
@@ -138,6 +141,18 @@ impl<K: Hash + Eq, V> Table<K, V> {
         if self.nodes.get(self.newest as usize)?.key == *key {
             return Some(self.newest);
         }
+        self.find_by_hash(key)
+    }
+
+    /// A train's whole path, which then shares no branch with the others.
+    #[inline(always)]
+    fn is_newest_and_live(&self, key: &K, now: u64) -> bool {
+        self.nodes.get(self.newest as usize).is_some_and(|node| node.key == *key)
+            && !self.has_expired(self.newest, now)
+    }
+
+    #[inline(always)]
+    fn find_by_hash(&self, key: &K) -> Option<u32> {
         let is_match = |&node: &u32| self.nodes[node as usize].key == *key;
         self.index.find(self.hash(key), is_match).copied()
     }

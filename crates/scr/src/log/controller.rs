@@ -40,9 +40,10 @@ impl<P: Program> Controller<P> {
     /// It fails if the log is full and stays so, because no replica runs.
     pub fn send(&self, control: &P::Control) -> Result<(), Error> {
         let Shared { store, roster, patience, .. } = &*self.shared;
-        let mut encoder = Encoder::default();
-        encoder.put(0, control);
-        encoder.finish::<P::Control>(Header::without_claim(Kind::Control, 0), 1);
+        let mut encoder = Encoder::new::<P>();
+        let mut draft = encoder.start();
+        draft.put(control);
+        draft.finish(Header::without_claim(Kind::Control, 0));
         let mut wait = Wait::new(*patience);
         let mut fresh = None;
         while !roster.is_empty() {

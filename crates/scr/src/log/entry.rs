@@ -1,13 +1,13 @@
 //! What the log's entries mean.
 //!
-//! An entry is a header of five words (length; kind, queue and count; time; first id; end id) and
-//! `count` records. A record that repeats the one before it is a set bit in a bitmap and nothing
-//! more, so that a train of packets of one flow moves two cache lines between cores, not twenty.
+//! An entry is a header of five words (length; kind, queue and count; time; first id; end id),
+//! `count` records and a bitmap. A record that repeats the one before it is a set bit there and
+//! nothing more, so that a train of packets of one flow moves two cache lines, not twenty.
 
 use std::ops::Range;
 
 use super::store::Word;
-use crate::record::largest;
+use crate::record::{MAX_RECORD_SIZE, largest};
 use crate::{Program, Record};
 
 /// The most frames in a claim. Loom's models are smaller with a log sized for two.
@@ -49,12 +49,6 @@ const fn words_of<R: Record>() -> usize {
     if R::SIZE == 0 { 1 } else { R::SIZE.div_ceil(8) }
 }
 
-/// Word by word, as they were written a moment ago: a wider load would wait for those stores.
-#[inline(always)]
-fn same(a: &[Word], b: &[Word]) -> bool {
-    a.iter().zip(b).all(|(a, b)| a == b)
-}
-
 pub(super) const fn event_words<P: Program>() -> usize {
     words_of::<P::Event>()
 }
@@ -65,67 +59,85 @@ pub(super) const fn max_words<P: Program>() -> usize {
     HEADER_WORDS + MAX_FRAMES.div_ceil(64) + if events > control { events } else { control }
 }
 
-/// Builds entries from records of one type. Its buffers only grow, so that a batch allocates nothing.
-#[derive(Default)]
-pub(super) struct Encoder {
-    records: Vec<Word>,
-    entry: Vec<Word>,
-}
+/// Room for one entry at a time.
+pub(super) struct Encoder(Box<[Word]>);
 
 impl Encoder {
-    /// Sets the record at `index` of the next entry.
-    #[inline(always)]
-    pub(super) fn put<R: Record>(&mut self, index: usize, record: &R) {
-        let end = (index + 1) * words_of::<R>();
-        if self.records.len() < end {
-            self.records.resize(end, [0; 8]);
-        }
-        let words = &mut self.records[end - words_of::<R>()..][..words_of::<R>()];
-        words.fill([0; 8]);
-        record.write(&mut words.as_flattened_mut()[..R::SIZE]);
+    pub(super) fn new<P: Program>() -> Self {
+        Self(vec![[0; 8]; max_words::<P>()].into())
     }
 
-    /// Makes an entry of the first `count` records.
     #[inline]
-    pub(super) fn finish<R: Record>(&mut self, header: Header, count: usize) {
-        let width = words_of::<R>();
-        let records = &self.records[..count * width];
-        let mut length = HEADER_WORDS + count.div_ceil(64);
-        if self.entry.len() < length + records.len() {
-            self.entry.resize(length + records.len(), [0; 8]);
+    pub(super) fn start(&mut self) -> Draft<'_> {
+        Draft { entry: &mut self.0, length: HEADER_WORDS, count: 0, repeats: [u64::MAX; _] }
+    }
+
+    /// The entry that was finished last.
+    #[inline]
+    pub(super) fn entry(&self) -> &[Word] {
+        &self.0[..u64::from_ne_bytes(self.0[0]) as usize]
+    }
+}
+
+/// An entry that is taking records, all of one type.
+pub(super) struct Draft<'a> {
+    entry: &'a mut [Word],
+    length: usize,
+    count: usize,
+    repeats: [u64; MAX_FRAMES.div_ceil(64)],
+}
+
+impl Draft<'_> {
+    #[inline(always)]
+    pub(super) fn put<R: Record>(&mut self, record: &R) {
+        // A small record stays in registers: read back from memory, it would wait for its stores.
+        if words_of::<R>() <= 8 {
+            self.put_through(&mut [[0; 8]; 8], record);
+        } else {
+            self.put_through(&mut [[0; 8]; MAX_RECORD_SIZE / 8], record);
         }
-        let entry = &mut self.entry[..];
-        let mut previous = None;
-        for (group, records) in records.chunks(64 * width).enumerate() {
-            let mut repeats = 0_u64;
-            for (index, record) in records.chunks_exact(width).enumerate() {
-                if previous.replace(record).is_some_and(|previous| same(previous, record)) {
-                    repeats |= 1 << index;
-                } else {
-                    entry[length..][..width].copy_from_slice(record);
-                    length += width;
-                }
-            }
-            entry[HEADER_WORDS + group] = repeats.to_ne_bytes();
+    }
+
+    #[inline(always)]
+    fn put_through<R: Record>(&mut self, zeros: &mut [Word], record: &R) {
+        let words = &mut zeros[..words_of::<R>()];
+        record.write(&mut words.as_flattened_mut()[..R::SIZE]);
+        if self.count == 0 || !same(&self.entry[self.length - words.len()..][..words.len()], words)
+        {
+            self.entry[self.length..][..words.len()].copy_from_slice(words);
+            self.length += words.len();
+            self.repeats[self.count / 64] &= !(1 << (self.count % 64));
+        }
+        self.count += 1;
+    }
+
+    #[inline]
+    pub(super) fn finish(self, header: Header) {
+        let Self { entry, mut length, count, repeats } = self;
+        for bits in &repeats[..count.div_ceil(64)] {
+            entry[length] = bits.to_ne_bytes();
+            length += 1;
         }
         let summary = header.kind as u64 | (header.queue as u64) << 16 | (count as u64) << 32;
         let header = [length as u64, summary, header.time, header.ids.start, header.ids.end];
         entry[..HEADER_WORDS].copy_from_slice(&header.map(u64::to_ne_bytes));
     }
-
-    #[inline]
-    pub(super) fn entry(&self) -> &[Word] {
-        &self.entry[..u64::from_ne_bytes(self.entry[0]) as usize]
-    }
 }
 
-/// Calls `each` with every record of an entry: `None` for one that its own type refuses to read.
+/// Word by word, which keeps both sides out of vector registers.
 #[inline(always)]
-pub(super) fn for_each_record<R: Record>(entry: &[Word], mut each: impl FnMut(Option<&R>)) {
+fn same(a: &[Word], b: &[Word]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a == b)
+}
+
+/// Calls `each` with every record of an entry, and how often it comes in a row. The record is
+/// `None` if its own type refuses to read it.
+#[inline(always)]
+pub(super) fn for_each_run<R: Record>(entry: &[Word], mut each: impl FnMut(Option<&R>, usize)) {
     let count = (u64::from_ne_bytes(entry[1]) >> 32) as usize;
-    let (repeats, records) = entry[HEADER_WORDS..].split_at(count.div_ceil(64));
+    let (records, repeats) = entry.split_at(entry.len() - count.div_ceil(64));
     let mut index = 0;
-    for words in records.chunks_exact(words_of::<R>()) {
+    for words in records[HEADER_WORDS..].chunks_exact(words_of::<R>()) {
         let first = index;
         index += 1;
         while let Some(&bits) = repeats.get(index / 64)
@@ -133,13 +145,40 @@ pub(super) fn for_each_record<R: Record>(entry: &[Word], mut each: impl FnMut(Op
         {
             index += run as usize;
         }
-        match R::read(&words.as_flattened()[..R::SIZE]) {
-            Some(record) => {
-                for _ in first..index {
-                    each(Some(&record));
-                }
-            }
-            None => (first..index).for_each(|_| each(None)),
+        each(R::read(&words.as_flattened()[..R::SIZE]).as_ref(), index.min(count) - first);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    /// Encodes trains of these lengths, each of another record, and reads them back.
+    fn round_trip<const SIZE: usize>(trains: &[usize]) {
+        // They differ in their last byte only, and the first is all zeros.
+        let record = |train: usize| -> [u8; SIZE] {
+            std::array::from_fn(|index| if index == SIZE - 1 { train as u8 } else { 0 })
+        };
+        let sent: Vec<_> = (0..).map(record).zip(trains.iter().copied()).collect();
+        let mut encoder = Encoder(vec![[0; 8]; 1 << 16].into());
+        let mut draft = encoder.start();
+        sent.iter().for_each(|(record, times)| (0..*times).for_each(|_| draft.put(record)));
+        draft.finish(Header::without_claim(Kind::Claim, 0));
+
+        let mut read = Vec::new();
+        for_each_run(encoder.entry(), |record, times| read.push((*record.unwrap(), times)));
+        assert_eq!(read, sent);
+    }
+
+    #[test]
+    fn trains_come_back_across_the_words_of_the_bitmap() {
+        let cases: [&[usize]; _] =
+            [&[], &[1], &[64], &[63, 2], &[64, 64, 1], &[1, 200, 3], &[256], &[1; 256]];
+        for trains in cases {
+            round_trip::<1>(trains);
+            round_trip::<64>(trains);
+            round_trip::<65>(trains);
+            round_trip::<MAX_RECORD_SIZE>(trains);
         }
     }
 }

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::Shared;
-use super::entry::{Header, Kind, for_each_record};
+use super::entry::{Header, Kind, for_each_run};
 use super::store::{Lapped, Reader, Word};
 use crate::program::nanos;
 use crate::roster::Checkpoint;
@@ -97,7 +97,7 @@ impl<P: Program> Replay<P> {
                     (time - time % self.tick_interval).saturating_add(self.tick_interval);
                 self.run.tick(Duration::from_nanos(time));
             }
-            Kind::Control => for_each_record(entry, |control| {
+            Kind::Control => for_each_run(entry, |control, _once| {
                 if let Some(control) = control {
                     self.run.control(control, Duration::from_nanos(time));
                 }
@@ -134,23 +134,35 @@ impl<P: Program> Replay<P> {
             }
             return;
         }
+        if is_awaited {
+            self.apply_events(claim, time, |verdict| awaited.verdicts.push(verdict));
+            awaited.decide(Ok(()));
+        } else {
+            self.apply_events(claim, time, drop);
+        }
+    }
+
+    /// Out of line, so that each of its two loops has the registers to itself.
+    #[inline(never)]
+    fn apply_events(
+        &mut self,
+        claim: &[Word],
+        time: u64,
+        mut take: impl FnMut(Option<P::Verdict>),
+    ) {
         self.run.in_batch(|progress, program| {
-            for_each_record(
+            for_each_run(
                 claim,
                 #[inline(always)]
-                |event| {
-                    let verdict = event.map(
-                        #[inline(always)]
-                        |event| progress.apply(program, event, time),
-                    );
-                    if is_awaited {
-                        awaited.verdicts.push(verdict);
+                |event, times| match event {
+                    Some(event) => {
+                        for _ in 0..times {
+                            take(Some(progress.apply(program, event, time)));
+                        }
                     }
+                    None => (0..times).for_each(|_| take(None)),
                 },
             );
         });
-        if is_awaited {
-            awaited.decide(Ok(()));
-        }
     }
 }

@@ -39,7 +39,7 @@ impl<P: Program> Replica<P> {
             seat,
             replay,
             writer: Writer::new(seat),
-            encoder: Encoder::default(),
+            encoder: Encoder::new::<P>(),
             buffer: Vec::new(),
             awaited: Awaited::nothing(),
             eventless: Vec::new(),
@@ -67,11 +67,8 @@ impl<P: Program> Replica<P> {
         self.shared.store.prefetch_turn(&self.writer, &self.replay.reader);
         self.shared.roster.set_busy(self.seat, true);
 
-        let events = self.take_events(port, frames);
-        self.encoder.finish::<P::Event>(
-            Header { kind: Kind::Claim, queue, time: nanos(now), ids },
-            events.unwrap_or(0),
-        );
+        let header = Header { kind: Kind::Claim, queue, time: nanos(now), ids };
+        let encoded = self.encode_claim(header, port, frames);
         self.awaited.verdicts.clear();
         self.awaited.position = Some(self.publish());
         self.await_verdicts(queue);
@@ -79,7 +76,7 @@ impl<P: Program> Replica<P> {
         self.shared.roster.set_busy(self.seat, false);
         self.shared.store.prefetch_lane(&self.writer);
         self.exit();
-        events.and(self.awaited.outcome)?;
+        encoded.and(self.awaited.outcome)?;
         self.spread_verdicts();
         Ok(&self.awaited.verdicts)
     }
@@ -89,7 +86,7 @@ impl<P: Program> Replica<P> {
     pub fn tick(&mut self, now: Duration) {
         self.catch_up();
         if nanos(now) >= self.replay.next_tick && self.enter().is_ok() {
-            self.encoder.finish::<()>(Header::without_claim(Kind::Tick, nanos(now)), 0);
+            self.encoder.start().finish(Header::without_claim(Kind::Tick, nanos(now)));
             self.publish();
             self.replay_to_end();
             self.exit();
@@ -140,28 +137,28 @@ impl<P: Program> Replica<P> {
         self.poisoned = false;
     }
 
-    /// Returns their number. A claim with too many frames is published with none, to leave no hole.
+    /// A claim with too many frames is encoded with no events, to leave no hole.
     #[inline]
-    fn take_events(
+    fn encode_claim(
         &mut self,
+        header: Header,
         port: usize,
         frames: impl IntoIterator<Item: AsRef<[u8]>>,
-    ) -> Result<usize, Dropped> {
+    ) -> Result<(), Dropped> {
         self.eventless.clear();
-        let mut events = 0;
+        let mut draft = self.encoder.start();
         for (index, frame) in frames.into_iter().enumerate() {
             if index == MAX_FRAMES {
+                self.encoder.start().finish(header);
                 return Err(Dropped::InvalidClaim);
             }
             match P::event(frame.as_ref(), port) {
-                Some(event) => {
-                    self.encoder.put(events, &event);
-                    events += 1;
-                }
+                Some(event) => draft.put(&event),
                 None => self.eventless.push(index),
             }
         }
-        Ok(events)
+        draft.finish(header);
+        Ok(())
     }
 
     /// Turns a verdict per event into one per frame.
@@ -223,7 +220,7 @@ impl<P: Program> Replica<P> {
             }
         }
         self.counters.timeouts += 1;
-        self.encoder.finish::<()>(Header { kind: Kind::Void, queue, time: 0, ids: hole..hole }, 0);
+        self.encoder.start().finish(Header { kind: Kind::Void, queue, time: 0, ids: hole..hole });
         self.publish();
     }
 
