@@ -1,6 +1,8 @@
 //! What is particular to AF_XDP.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use nix::sys::signal::Signal;
 
@@ -52,6 +54,31 @@ fn each_mode_works_is_reported_and_can_be_opened_again_at_once() {
             assert_eq!(near.receive()[..], frame(7, 1514));
         }
     });
+}
+
+#[test]
+fn the_program_is_detached_while_a_child_has_its_descriptor() {
+    isolated_as_root(|| {
+        let pair = Pair::silent("");
+        let near = End::open(&pair.near, "af_xdp:eth0");
+        let _as_between_fork_and_exec = copy_of_link(&pair.near.run("ip link show eth0"));
+        drop(near);
+        End::open(&pair.near, "af_xdp:eth0");
+    });
+}
+
+/// The descriptor that attaches the program which `ip link` has shown.
+#[allow(unsafe_code)]
+fn copy_of_link(shown: &str) -> OwnedFd {
+    let program = shown.split_once("prog/xdp id ").unwrap().1.split_whitespace().next().unwrap();
+    let is_link = |info: String| {
+        info.contains("link_type:") && info.contains(&format!("prog_id:\t{program}\n"))
+    };
+    let mut open = fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
+    let link = open.find(|file| fs::read_to_string(file.path()).is_ok_and(is_link)).unwrap();
+    let number = link.file_name().to_str().unwrap().parse().unwrap();
+    // SAFETY: the caller's port keeps it open.
+    unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned().unwrap()
 }
 
 #[test]

@@ -15,6 +15,7 @@ const MAP_UPDATE_ELEM: u32 = 2;
 const MAP_DELETE_ELEM: u32 = 3;
 const PROG_LOAD: u32 = 5;
 const LINK_CREATE: u32 = 28;
+const LINK_DETACH: u32 = 34;
 const MAP_TYPE_XSKMAP: u32 = 17;
 const PROG_TYPE_XDP: u32 = 6;
 const ATTACH_XDP: u32 = 37;
@@ -80,11 +81,21 @@ impl Program {
         unsafe { bpf(command, &update) }.map(drop)
     }
 
-    /// The program stays on the interface until the link is closed, however the process ends.
-    pub fn attach(&self, interface: u32, hook: Hook) -> nix::Result<OwnedFd> {
+    pub fn attach(&self, interface: u32, hook: Hook) -> nix::Result<Link> {
         let link = [self.program.as_raw_fd() as u32, interface, ATTACH_XDP, hook as u32];
         // SAFETY: these are no pointers.
-        unsafe { create(LINK_CREATE, &link) }
+        unsafe { create(LINK_CREATE, &link) }.map(Link)
+    }
+}
+
+/// Keeps a program on an interface until it is dropped, or the process ends in whatever way.
+pub(super) struct Link(OwnedFd);
+
+impl Drop for Link {
+    /// Closing is not enough: a child has a copy of the descriptor until it calls `exec`.
+    fn drop(&mut self) {
+        // SAFETY: a descriptor is no pointer.
+        let _ = unsafe { bpf(LINK_DETACH, &self.0.as_raw_fd()) };
     }
 }
 

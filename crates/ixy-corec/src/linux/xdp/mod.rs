@@ -9,12 +9,11 @@ mod setup;
 mod socket;
 mod tx;
 
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use self::bpf::{Hook, Program};
+use self::bpf::{Hook, Link, Program};
 use self::loans::Loans;
 use self::rx::XdpSource;
 use self::setup::ReleaseProbes;
@@ -133,7 +132,7 @@ struct Xdp {
     /// One for each queue whose device reaches the buffers itself.
     probes: ReleaseProbes,
     program: Program,
-    link: Option<OwnedFd>,
+    link: Option<Link>,
     hook: Hook,
     zero_copy: bool,
     /// The kernel's drops that are in the port's counters: for lack of room, and all.

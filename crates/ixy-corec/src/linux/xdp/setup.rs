@@ -1,7 +1,6 @@
 //! Attaches the program and binds the sockets, with a cause and a remedy for each way to fail.
 #![allow(unsafe_code)]
 
-use std::os::fd::OwnedFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::AfXdpConfig;
-use super::bpf::{Hook, Program};
+use super::bpf::{Hook, Link, Program};
 use super::socket::{Binding, Umem, XdpSocket};
 use crate::linux::interface::{Interface, missing_capability};
 use crate::{Error, ErrorKind, PortConfig, Result};
@@ -34,7 +33,7 @@ pub(super) fn attach(
     interface: &Interface,
     options: &AfXdpConfig,
     queues: usize,
-) -> Result<(Program, OwnedFd, Hook)> {
+) -> Result<(Program, Link, Hook)> {
     let (port, name) = (&interface.label, &interface.device);
     let program = Program::load(&options.flows, queues as u32).map_err(|errno| match errno {
         Errno::EPERM => {
