@@ -94,8 +94,10 @@ impl<D: Driver> ControlBackend for Control<D> {
     }
 
     fn link(&self) -> Result<Link> {
+        let link = self.state.interface.link();
+        // The queues and counters must not lag behind what the caller is told.
         self.state.refresh();
-        self.state.interface.link()
+        link
     }
 
     fn counters(&self) -> Counters {

@@ -50,7 +50,8 @@ pub(super) struct State {
     rx_dropped: Mutex<Drops>,
     tx_dropped: Mutex<Drops>,
     link_up: AtomicBool,
-    link_changes: AtomicU64,
+    /// Held over each refresh, so that an older answer never replaces a newer one.
+    link_changes: Mutex<u64>,
     /// Counts the kernel's notices about any link. Each may have left an error on our sockets.
     pub notices: AtomicU64,
     /// A warning that is given once. It is noted during a claim, when no subscriber may run.
@@ -89,11 +90,9 @@ impl State {
 
     /// Asks the kernel about the link, and fails the port if the interface has vanished.
     pub fn refresh(&self) {
+        let mut changes = lock(&self.link_changes);
         match self.interface.is_running() {
-            Ok(up) if self.link_up.swap(up, Relaxed) != up => {
-                self.link_changes.fetch_add(1, Relaxed);
-            }
-            Ok(_) => {}
+            Ok(up) => *changes += u64::from(self.link_up.swap(up, Relaxed) != up),
             Err(error) => self.fail(error),
         }
     }
@@ -108,6 +107,7 @@ impl State {
             queues.iter().map(|queue| queue.packets.load(Relaxed)).collect()
         };
         let (rx_queue_packets, tx_queue_packets) = (packets(&self.rx), packets(&self.tx));
+        let link_changes = *lock(&self.link_changes);
         Counters {
             rx_packets: rx_queue_packets.iter().sum(),
             rx_bytes: self.rx.iter().map(|queue| queue.bytes.load(Relaxed)).sum(),
@@ -118,7 +118,7 @@ impl State {
             rx_queue_packets,
             tx_queue_packets,
             pool_empty: self.pool_empty.load(Relaxed),
-            link_changes: self.link_changes.load(Relaxed),
+            link_changes,
         }
     }
 
@@ -177,7 +177,7 @@ impl Watched {
             pool_empty: AtomicU64::default(),
             rx_dropped: Mutex::default(),
             tx_dropped: Mutex::default(),
-            link_changes: AtomicU64::default(),
+            link_changes: Mutex::default(),
             notices: AtomicU64::default(),
             advice: OnceLock::new(),
             advised: AtomicBool::default(),
