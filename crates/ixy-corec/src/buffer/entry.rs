@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use crate::nic::{Format, I40e, Ixgbe};
+use crate::drivers::{Format, I40e, Ixgbe};
 
 /// What a port found when it checked a received frame's checksum.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -1,0 +1,10 @@
+//! Real PCI devices, through Linux's VFIO.
+
+mod container;
+mod device;
+mod iova;
+mod sys;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use device::VfioDevice;

@@ -1,0 +1,211 @@
+//! A NIC's receive ring, as the slots behind the shared [`Ring`].
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::slice;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use crossbeam_utils::CachePadded;
+
+use super::descriptors::{Backing, Descriptors};
+use super::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
+use super::path::{Path, RX_MIN_LEN, Refill};
+use crate::buffer::{BLOCK, Entry, status};
+use crate::bus::barrier;
+use crate::ring::{Closed, Ring, Slots};
+use crate::{Batch, Error, ErrorKind, PortConfig, Result};
+
+/// Every slot always holds a buffer, which the ring owns.
+pub(super) struct RxRing {
+    pub ring: Ring,
+    pub slots: Descriptors,
+    timestamps: bool,
+    pub trouble: CachePadded<Trouble>,
+}
+
+/// Counted before the claim that met it is released.
+#[derive(Default)]
+pub(super) struct Trouble {
+    pub bad_descriptors: AtomicU64,
+    pub oversize: AtomicU64,
+    pub pool_empty: AtomicU64,
+}
+
+impl RxRing {
+    pub fn new(backing: Backing<'_>, config: &PortConfig, tail: u32) -> Result<Self> {
+        let size = config.rx_ring_size;
+        let slots = Descriptors::new(backing, size, tail)?;
+        let mut batch = backing.pool.batch(1);
+        let cache = batch.cache();
+        let buffers: Vec<_> = (0..size).map_while(|_| cache.take_one(0)).collect();
+        if buffers.len() < size {
+            // SAFETY: they were just taken, and are not used again.
+            unsafe { backing.pool.store().give(&buffers) };
+            let cause = format!("the pool has too few free buffers for a ring of {size} slots");
+            return Err(Error::new(ErrorKind::Exhausted, backing.device.name(), cause)
+                .with_remedy(format!("allow {} buffers for this port", config.buffers())));
+        }
+        // SAFETY: the shadow has `size` entries, and nobody else can see it yet.
+        unsafe { slots.shadow(0).copy_from(buffers.as_ptr(), size) };
+        // A doorbell is dear on PCIe, and the X710 takes its tail in eights.
+        let ring = Ring::new(size, BLOCK.min(size / 4), config.first_id);
+        Ok(Self { ring, slots, timestamps: config.timestamps, trouble: CachePadded::default() })
+    }
+
+    /// Returns how many frames were added, or `None` if nothing was claimed.
+    ///
+    /// # Safety
+    ///
+    /// The processor must have the path's instructions, and the batch be of the ring's pool.
+    #[inline(always)]
+    pub unsafe fn recv<F: Format, P: Path>(&self, batch: &mut Batch) -> Option<usize> {
+        let (before, wanted) = (batch.len(), batch.wanted());
+        let mut access = Access::<F, P> { rx: self, batch, path: PhantomData };
+        let ids = self.ring.receive(wanted, &mut access)?;
+        batch.claim_mut().set(ids);
+        Some(batch.len() - before)
+    }
+
+    /// A hint that at least `count` frames wait.
+    #[inline(always)]
+    pub fn has_waiting(&self, count: usize) -> bool {
+        let last = self.ring.index(self.ring.next_id().wrapping_add(count as u64 - 1));
+        // SAFETY: the ring's indices are those of the descriptors.
+        is_done(unsafe { self.slots.all().get_unchecked(last) })
+    }
+
+    /// About how many slots are ready, found by bisection since chips write back in order.
+    pub fn backlog(&self) -> usize {
+        let (start, room) = self.ring.window();
+        let (mut ready, mut limit) = (0, room.min(self.ring.size()));
+        while ready < limit {
+            let middle = (ready + limit) / 2;
+            if is_done(&self.slots.all()[self.ring.index(start.wrapping_add(middle as u64))]) {
+                ready = middle + 1;
+            } else {
+                limit = middle;
+            }
+        }
+        ready
+    }
+
+    /// Makes every slot ready for the device, and returns how many held a frame.
+    ///
+    /// # Safety
+    ///
+    /// The device must be stopped.
+    pub unsafe fn clear(&self, closed: Closed) -> u64 {
+        assert!(self.ring.is_idle(closed));
+        let frames = self.slots.all().iter().filter(|descriptor| is_done(descriptor)).count();
+        for (index, descriptor) in self.slots.all().iter().enumerate() {
+            // SAFETY: a closed and idle ring's slots are the closer's.
+            let buffer = unsafe { *self.slots.shadow(index) };
+            descriptor[0].store(self.slots.pool_address + u64::from(buffer), Relaxed);
+            descriptor[1].store(0, Relaxed);
+        }
+        frames as u64
+    }
+
+    /// How many of `wanted` buffers the batch's cache can get.
+    #[inline(never)]
+    fn restock(&self, batch: &mut Batch, wanted: usize) -> usize {
+        let in_hand = batch.cache().reserve(wanted);
+        if in_hand == 0 {
+            self.trouble.pool_empty.fetch_add(1, Relaxed);
+        }
+        in_hand
+    }
+
+    /// Keeps those of the `count` rows after the batch's end that hold a good frame.
+    ///
+    /// # Safety
+    ///
+    /// Each row must hold a buffer that the caller gives up, with the length that the chip gave.
+    #[cold]
+    #[inline(never)]
+    unsafe fn adopt_good_rows(&self, batch: &mut Batch, count: usize, errors: u32) {
+        let store = self.slots.pool.store();
+        for row in batch.len()..batch.len() + count {
+            let entry = batch.columns().get(row);
+            let len = entry.len as usize;
+            let sound = entry.status & (RX_END_OF_PACKET | errors) == RX_END_OF_PACKET
+                && (RX_MIN_LEN as usize..=store.device_len()).contains(&len);
+            // SAFETY: the buffer is ours, and a sound length lies within it.
+            unsafe {
+                let start = store.base().as_ptr().add(entry.start as usize);
+                if sound && store.within_mtu(slice::from_raw_parts(start, len)) {
+                    batch.adopt(entry);
+                } else {
+                    let Trouble { oversize, bad_descriptors, .. } = &*self.trouble;
+                    if sound { oversize } else { bad_descriptors }.fetch_add(1, Relaxed);
+                    batch.cache().give_one(entry.buffer);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for RxRing {
+    /// The port never drops a ring that its device may still write to.
+    fn drop(&mut self) {
+        // SAFETY: each slot holds a buffer that nobody else uses now.
+        unsafe {
+            let buffers = slice::from_raw_parts(self.slots.shadow(0), self.ring.size());
+            self.slots.pool.store().give(buffers);
+        }
+    }
+}
+
+#[inline(always)]
+fn is_done(descriptor: &Descriptor) -> bool {
+    descriptor[1].load(Acquire) & RX_DONE != 0
+}
+
+/// Only [`RxRing::recv`] makes one, under its caller's promises.
+struct Access<'a, F, P> {
+    rx: &'a RxRing,
+    batch: &'a mut Batch,
+    path: PhantomData<(F, P)>,
+}
+
+impl<F: Format, P: Path> Slots for Access<'_, F, P> {
+    #[inline(always)]
+    fn ready(&mut self, index: usize, limit: usize) -> usize {
+        // SAFETY: the ring keeps a run within its slots.
+        let ready = unsafe { P::ready(self.rx.slots.all().as_ptr().add(index), limit) };
+        if ready <= self.batch.cache().len() { ready } else { self.rx.restock(self.batch, ready) }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, first_id: u64, index: usize, count: usize) {
+        barrier::after_device_write();
+        let row = self.batch.len();
+        // SAFETY: the claim makes the slots ours, and `ready` kept `count` within the batch's burst
+        // and its reserved buffers. Rows become live only with lengths that fit their buffers.
+        unsafe {
+            let (columns, cache) = self.batch.parts_mut();
+            let refill = Refill { buffers: cache.take(count).as_ptr(), first_id };
+            let suspect = P::take::<F>(self.rx.slots.run(index, columns, row, count), refill);
+            if self.rx.timestamps {
+                stamp(columns, row..row + count);
+            }
+            if suspect {
+                self.rx.adopt_good_rows(self.batch, count, F::RX_ERRORS);
+            } else {
+                self.batch.adopt_rows(count);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn hand_back(&mut self, _from: u64, to: u64) {
+        self.rx.slots.tail.ring(self.rx.ring.tail(to) as u32);
+    }
+}
+
+#[inline(never)]
+fn stamp(columns: &mut crate::buffer::Columns, rows: std::ops::Range<usize>) {
+    columns.notes.arrival[rows.clone()].fill(Entry::now());
+    columns.notes.status[rows].iter_mut().for_each(|bits| *bits |= status::HAS_ARRIVAL);
+}
