@@ -8,9 +8,6 @@ use clap::builder::ArgPredicate;
 use crate::runner::parse_cores;
 use crate::{Poll, Runner, RunnerBuilder, metronome};
 
-const DEMONSTRATION_PORTS: [&str; 2] = ["emu:82599,gen=60"; 2];
-const DEMONSTRATION_TIME: Duration = Duration::from_secs(3);
-
 /// The arguments that every network function takes.
 #[derive(Debug, Clone, clap::Parser)]
 #[command(about = None, long_about = None)]
@@ -100,12 +97,12 @@ impl Args {
         if self.vacation.is_some() && !matches!(poll, Poll::Metronome(_)) {
             tracing::warn!("--vacation has no effect without --poll metronome");
         }
-        let mut builder =
-            Runner::builder().queues(self.queues).poll(poll).ordered(self.ordered).mtu(self.mtu);
-        builder = match self.ports.as_slice() {
-            [] => builder.ports(DEMONSTRATION_PORTS).duration(DEMONSTRATION_TIME),
-            ports => builder.ports(ports),
+        let builder = match self.ports.as_slice() {
+            [] => RunnerBuilder::demonstration(),
+            ports => Runner::builder().ports(ports),
         };
+        let mut builder =
+            builder.queues(self.queues).poll(poll).ordered(self.ordered).mtu(self.mtu);
         if let Some(workers) = self.workers {
             builder = builder.workers(workers);
         }

@@ -1,13 +1,15 @@
 //! A run's settings, their limits, and the pool that they need.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{Poll, Runner, placement};
+use super::placement;
+use super::poll::Poll;
+use super::port_choice::{Opener, PortChoice};
 use crate::port::invalid;
 use crate::transmit::WINDOW;
-use crate::{Batch, Pool, PortConfig, Result};
+use crate::{Batch, Pool, Port, PortConfig, Result};
 
 const PORTS: RangeInclusive<usize> = 1..=64;
 const WORKERS: RangeInclusive<usize> = 1..=64;
@@ -15,11 +17,16 @@ const QUEUES: RangeInclusive<usize> = 1..=64;
 const RING: RangeInclusive<usize> = 64..=8192;
 const BURST: RangeInclusive<usize> = 1..=256;
 
-/// The settings of a [`Runner`].
+const DEMONSTRATION_PORTS: [&str; 2] = ["emu:82599,gen=60"; 2];
+const DEMONSTRATION_TIME: Duration = Duration::from_secs(3);
+
+/// The settings of a [`Runner`](crate::Runner).
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct RunnerBuilder {
     pub(super) ports: Vec<PortChoice>,
+    /// The first ports only stand in for those that the command line did not name.
+    is_demonstration: bool,
     workers: Option<usize>,
     pub(super) cores: Vec<usize>,
     queues: Option<usize>,
@@ -35,23 +42,15 @@ pub struct RunnerBuilder {
     coalesced: bool,
     ring_size: Option<usize>,
     port_config: PortConfig,
-    pub(super) duration: Option<Duration>,
+    duration: Option<Duration>,
     pub(super) tx_timeout: Option<Duration>,
-}
-
-#[derive(Debug, Clone)]
-pub(super) enum PortChoice {
-    Named(OsString),
-    #[cfg(feature = "emu")]
-    Soft(crate::emu::SoftNic),
-    #[cfg(feature = "emu")]
-    ByHand(crate::emu::SoftNic),
 }
 
 impl Default for RunnerBuilder {
     fn default() -> Self {
         Self {
             ports: Vec::new(),
+            is_demonstration: false,
             workers: None,
             cores: Vec::new(),
             queues: None,
@@ -74,6 +73,12 @@ impl Default for RunnerBuilder {
 }
 
 impl RunnerBuilder {
+    /// A short run on generated traffic, for a program that was given no ports.
+    #[cfg(feature = "cli")]
+    pub(crate) fn demonstration() -> Self {
+        Self { is_demonstration: true, ..Self::default() }.ports(DEMONSTRATION_PORTS)
+    }
+
     /// Adds a port by a name that [`open`](crate::open) takes. Handlers know ports by their index,
     /// in the order of adding. A run has at most 64.
     pub fn port(mut self, name: impl AsRef<OsStr>) -> Self {
@@ -84,6 +89,31 @@ impl RunnerBuilder {
     /// Adds several ports.
     pub fn ports(self, names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         names.into_iter().fold(self, Self::port)
+    }
+
+    /// Adds a port that `open` opens, with the run's pool and settings: one from
+    /// [`open_device`](crate::open_device), for example, or of a kind of your own.
+    ///
+    /// The run takes it for a live port, which never runs out of frames. If a command line named no
+    /// ports, this one replaces the demonstration's software NICs and its three-second limit.
+    /// `open` is called once, so of this builder's clones only one can be opened.
+    ///
+    /// ```no_run
+    /// use ixy_nf::{Runner, open_pci};
+    ///
+    /// let settings = Runner::builder().port("af_packet:eth0");
+    /// let runner = settings.port_with(|pool, config| open_pci("03:00.0", pool, config)).open()?;
+    /// # Ok::<(), ixy_nf::Error>(())
+    /// ```
+    pub fn port_with(
+        mut self,
+        open: impl FnOnce(&Pool, &PortConfig) -> Result<Port> + Send + 'static,
+    ) -> Self {
+        if std::mem::take(&mut self.is_demonstration) {
+            self.ports.drain(..DEMONSTRATION_PORTS.len());
+        }
+        self.ports.push(PortChoice::Own(Opener::new(open)));
+        self
     }
 
     /// Adds a software NIC of the caller's making as the next port, and runs it in the background.
@@ -216,12 +246,8 @@ impl RunnerBuilder {
         self
     }
 
-    /// Allocates the pool and opens the ports.
-    ///
-    /// # Errors
-    ///
-    /// A setting is out of range, or a port cannot be opened.
-    pub fn open(self) -> Result<Runner> {
+    /// Refuses settings that are out of range or do not go together.
+    pub(super) fn check(&self) -> Result<()> {
         check_range("ports", self.ports.len(), PORTS)?;
         check_range("workers", self.worker_count(), WORKERS)?;
         check_range("queues", self.config().rx_queues, QUEUES)?;
@@ -233,8 +259,11 @@ impl RunnerBuilder {
             return Err(invalid("runner", "ordered output and Metronome need shared queues")
                 .with_remedy("do without them, or without a queue per worker"));
         }
-        placement::check_cores(&self.cores)?;
-        Runner::open(self)
+        placement::check_cores(&self.cores)
+    }
+
+    pub(super) fn run_time(&self) -> Option<Duration> {
+        self.duration.or(self.is_demonstration.then_some(DEMONSTRATION_TIME))
     }
 
     pub(super) fn worker_count(&self) -> usize {

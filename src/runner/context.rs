@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Verdict;
 use super::books::cause;
+use super::input::Origin;
 use super::output::Output;
 use super::shared::Shared;
+use super::verdict::Verdict;
 use crate::{Batch, Destination, ErrorKind, Frame, FrameMut, Pool, PortControl};
 
 /// A handler's view of the run, through which it disposes of frames.
@@ -23,21 +24,6 @@ pub struct Context {
     /// For each port, single frames that wait to make up a batch.
     singles: Vec<Batch>,
     has_singles: bool,
-}
-
-/// Where a batch has come from.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Origin {
-    pub port: u8,
-    paired_port: u8,
-    pub queue: u16,
-}
-
-impl Origin {
-    pub fn new(port: usize, queue: usize, ports: usize) -> Self {
-        let paired_port = if port ^ 1 < ports { port ^ 1 } else { port };
-        Self { port: port as u8, paired_port: paired_port as u8, queue: queue as u16 }
-    }
 }
 
 impl Context {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Context;
+use super::context::Context;
 use crate::Batch;
 
 /// What a handler returns. An error ends the run.
@@ -77,18 +77,4 @@ where
     fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
         self.0(batch, cx)
     }
-}
-
-/// What [`Context::dispatch`] does with a frame.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Send it by the port of this index.
-    Send(usize),
-    /// Drop it, and count it under this cause.
-    Drop(&'static str),
-    /// It has reached its destination.
-    Consume,
-    /// Leave it in the batch.
-    Keep,
 }

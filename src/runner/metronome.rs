@@ -1,15 +1,12 @@
-//! The Metronome polling policy, and its part of the report.
+//! The Metronome scheduler of a run, and its part of the report.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use ixy_metronome::{Config, Scheduler, Sleeper, Source, Step, SystemClock, SystemSleeper};
+use ixy_metronome::{Config, Scheduler, Sleeper, SystemClock, SystemSleeper};
 
-use super::Handler;
-use super::shared::{Input, Shared};
-use super::worker::Worker;
+use super::input::Input;
 use crate::{Error, ErrorKind, Result};
 
 /// What the workers of a run share.
@@ -20,9 +17,9 @@ pub(super) struct Metronome {
 }
 
 impl Metronome {
-    pub fn new(config: &Config, shared: &Shared) -> Result<Self> {
-        let rings: Vec<_> = shared.inputs.iter().map(|input| input.rx.ring_size()).collect();
-        let scheduler = Scheduler::new(config, shared.seats.len(), &rings, SystemClock::new());
+    pub fn new(config: &Config, inputs: &[Input], workers: usize) -> Result<Self> {
+        let rings: Vec<_> = inputs.iter().map(|input| input.rx.ring_size()).collect();
+        let scheduler = Scheduler::new(config, workers, &rings, SystemClock::new());
         Ok(Self {
             scheduler: scheduler.map_err(failure(ErrorKind::InvalidInput))?,
             target: config.vacation,
@@ -30,23 +27,11 @@ impl Metronome {
         })
     }
 
-    /// Runs on the worker's thread, until the run ends or the sleeper fails.
-    pub fn drive<H: Handler>(&self, worker: &mut Worker<H>, shared: &Shared) -> Result<()> {
-        let mut sleeper = SystemSleeper::best().map_err(failure(ErrorKind::Io))?;
+    /// The calling worker's schedule, and the best way to sleep that its thread has.
+    pub fn join(&self) -> Result<(ixy_metronome::Worker, SystemSleeper)> {
+        let sleeper = SystemSleeper::best().map_err(failure(ErrorKind::Io))?;
         self.sleeper.get_or_init(|| sleeper.name());
-        let mut schedule = self.scheduler.worker();
-        while worker.carry_on() {
-            let Ok(step) = schedule.step(&mut Queues { worker, shared });
-            match step {
-                Step::Continue => {}
-                Step::Sleep(timeout) => {
-                    let timeout = timeout.min(worker.before_sleep());
-                    sleeper.sleep(timeout).map_err(failure(ErrorKind::Io))?;
-                }
-                Step::Park => worker.park(Duration::MAX),
-            }
-        }
-        Ok(())
+        Ok((self.scheduler.worker(), sleeper))
     }
 
     pub fn report(&self, inputs: &[Input]) -> MetronomeReport {
@@ -73,37 +58,8 @@ impl Metronome {
     }
 }
 
-fn failure(kind: ErrorKind) -> impl Fn(ixy_metronome::Error) -> Error {
+pub(super) fn failure(kind: ErrorKind) -> impl Fn(ixy_metronome::Error) -> Error {
     move |error| Error::new(kind, "metronome", error)
-}
-
-/// Every receive queue of every port, as one worker sees them.
-struct Queues<'a, H> {
-    worker: &'a mut Worker<H>,
-    shared: &'a Shared,
-}
-
-impl<H: Handler> Source for Queues<'_, H> {
-    /// The worker reports its own failures, by ending the run.
-    type Error = Infallible;
-
-    #[inline]
-    fn poll(&mut self, queue: usize) -> Result<usize, Infallible> {
-        Ok(self.worker.poll(queue))
-    }
-
-    fn backlog(&mut self, queue: usize) -> Option<usize> {
-        (self.shared.seats.len() > 1).then(|| self.shared.inputs[queue].rx.backlog())
-    }
-
-    fn can_park(&self) -> bool {
-        true
-    }
-
-    fn wake_peers(&mut self) {
-        let seats = self.shared.seats.iter().enumerate();
-        seats.filter(|&(index, _)| index != self.worker.index()).for_each(|(_, seat)| seat.wake());
-    }
 }
 
 /// What [`Poll::Metronome`](crate::Poll::Metronome) adds to a [`Report`](crate::Report).

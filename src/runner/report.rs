@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::MetronomeReport;
 use super::books::{Books, cause};
+use super::metronome::MetronomeReport;
 use crate::{Counters, Error, Link};
 
 /// What a run has done so far, or in all.

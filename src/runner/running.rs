@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::poll::Policy;
+use super::handler::Handler;
+use super::policy::Policy;
+use super::poll::Poll;
+use super::report::{Failure, Report};
 use super::shared::{Phase, Shared};
 use super::worker::Worker;
-use super::{Failure, Handler, Poll, Report};
 use crate::port::{Simulation, Supply};
 use crate::{Error, ErrorKind, Link, PortControl, Result};
 
@@ -38,7 +40,8 @@ impl Running {
             let threads = workers.into_iter().filter_map(|worker| {
                 let policy = policy.clone();
                 let name = format!("ixy-worker-{}", worker.index());
-                spawn(name, move || worker.run(&policy)).map_err(|error| shared.fail(error)).ok()
+                let life = move || worker.run(|worker, shared| policy.drive(worker, shared));
+                spawn(name, life).map_err(|error| shared.fail(error)).ok()
             });
             let threads: Vec<_> = threads.collect();
             shared.simulations().for_each(Simulation::start_supply);

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::books::Books;
-use super::context::Origin;
+use super::input::Input;
 use super::metronome::Metronome;
-use super::{Failure, PortReport, Report};
+use super::report::{Failure, PortReport, Report};
 use crate::port::{Simulation, Supply};
-use crate::{Error, Link, Pool, PortControl, Result, RxQueue, lock};
+use crate::{Error, Link, Pool, PortControl, Result, lock};
 
 pub(super) struct Shared {
     pub pool: Pool,
@@ -25,13 +25,6 @@ pub(super) struct Shared {
     pub burst: usize,
     pub metronome: OnceLock<Arc<Metronome>>,
     pub state: State,
-}
-
-/// A receive queue.
-#[derive(Clone)]
-pub(super) struct Input {
-    pub rx: RxQueue,
-    pub origin: Origin,
 }
 
 /// A worker, as the other threads see it.

@@ -4,12 +4,15 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::builder::PortChoice;
+use super::builder::RunnerBuilder;
+use super::handler::Handler;
+use super::launch::Runner;
+use super::port_choice::PortChoice;
+use super::report::{Failure, Report};
 use super::shared::{Clock, Shared};
 use super::worker::Worker;
-use super::{Failure, Handler, Report, Runner, RunnerBuilder};
 use crate::emu::SoftNic;
-use crate::port::PortName;
+use crate::port::{PortName, invalid};
 use crate::{PortControl, Result, lock};
 
 /// Long enough for a chip to write back every descriptor that it has held back.
@@ -60,6 +63,8 @@ impl<H: Handler> TestBench<H> {
     pub fn with(mut settings: RunnerBuilder, make: impl FnMut(usize) -> H) -> Result<Self> {
         let nics = settings.ports.iter().enumerate().map(|(index, choice)| match choice {
             PortChoice::Named(name) => SoftNic::collecting(&PortName::parse(name)?, index),
+            PortChoice::Own(_) => Err(invalid("test bench", "it runs only on software NICs")
+                .with_remedy("name emu:82599 in place of the port from `port_with`")),
             PortChoice::Soft(nic) | PortChoice::ByHand(nic) => Ok(nic.clone()),
         });
         let nics: Vec<_> = nics.collect::<Result<_>>()?;

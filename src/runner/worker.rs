@@ -12,9 +12,11 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::time::{ClockId, clock_gettime};
 
 use super::books::cause;
-use super::poll::Policy;
-use super::shared::{Input, Shared};
-use super::{Context, Handler, HandlerResult, placement};
+use super::context::Context;
+use super::handler::{Handler, HandlerResult};
+use super::input::Input;
+use super::placement;
+use super::shared::Shared;
 use crate::{Batch, Error, ErrorKind, Result};
 
 /// The clock and the stop flag are read once in so many rounds, or sooner if at the recent pace
@@ -209,8 +211,8 @@ impl<H: Handler> Worker<H> {
         Ok(())
     }
 
-    /// A worker's whole life, on its own thread.
-    pub fn run(mut self, policy: &Policy) {
+    /// A worker's whole life, on its own thread. `drive` is the polling policy.
+    pub fn run(mut self, drive: impl FnOnce(&mut Self, &Shared)) {
         let shared = self.shared.clone();
         let name = self.name();
         let life = catch_unwind(AssertUnwindSafe(move || {
@@ -218,7 +220,7 @@ impl<H: Handler> Worker<H> {
             self.shared.fail_on(core.map_or(Ok(()), placement::pin));
             let work = catch_unwind(AssertUnwindSafe(|| {
                 let shared = self.shared.clone();
-                policy.drive(&mut self, &shared);
+                drive(&mut self, &shared);
                 self.drain();
             }));
             if let Err(panic) = work {

@@ -168,3 +168,30 @@ fn workers_stay_on_their_core() {
     });
     assert_eq!(running.unwrap().join().unwrap().consumed, 5000);
 }
+
+#[test]
+fn a_port_that_the_program_opens_stands_among_named_ones() {
+    let nic = SoftNic::from_name("emu:x710").unwrap();
+    nic.run_in_background().unwrap();
+    let own = nic.clone();
+    let settings = Runner::builder().port("emu:82599,gen=60,count=100").workers(2);
+    let settings = settings.port_with(move |pool, config| own.open(pool, config)).port("emu:82599");
+    let running = settings.clone().open().unwrap().start(wire).unwrap();
+    wait_until("the frames have left by port 1", || nic.model().stats().tx_packets == 100);
+    assert!(settings.open().unwrap_err().to_string().contains("already opened"));
+    running.handle().stop();
+    let sent: Vec<_> = running.join().unwrap().ports.iter().map(|port| port.tx_packets).collect();
+    assert_eq!(sent, [0, 100, 0]);
+}
+
+#[test]
+fn a_port_that_the_program_opens_replaces_the_demonstration() {
+    use ixy_nf::cli::{Args, clap::Parser};
+    let names = |arguments: &[&str]| {
+        let settings = Args::parse_from(arguments).builder();
+        let runner = settings.port_with(|pool, config| ixy_nf::open("emu:x710", pool, config));
+        runner.open().unwrap().ports().iter().map(|port| port.name().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(names(&["program"]), ["emu:x710"]);
+    assert_eq!(names(&["program", "emu:82599"]), ["emu:82599", "emu:x710"]);
+}

@@ -1,0 +1,184 @@
+//! From settings to open ports, and from those to workers.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::builder::RunnerBuilder;
+use super::context::Context;
+use super::handler::Handler;
+use super::input::{Input, Origin};
+use super::output::{Order, Output};
+use super::running::Running;
+use super::shared::{Clock, Seat, Shared};
+use super::worker::Worker;
+use super::{placement, port_choice};
+use crate::port::{Simulation, Target};
+use crate::transmit::{PatientTx, Resequencer};
+use crate::{Pool, Port, PortControl, Result};
+
+const LOSSLESS_TX_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Open ports, ready for a [`Handler`] to be run on them.
+///
+/// ```
+/// use ixy_nf::{Runner, handler_fn};
+///
+/// let runner = Runner::builder().port("emu:82599,gen=64,count=1000").workers(2).open()?;
+/// let running = runner.start(|_worker| {
+///     handler_fn(|batch, cx| {
+///         cx.send(cx.port(), batch);
+///         Ok(())
+///     })
+/// })?;
+/// assert_eq!(running.join()?.tx_packets, 1000);
+/// # Ok::<(), ixy_nf::Error>(())
+/// ```
+pub struct Runner {
+    pub(super) settings: RunnerBuilder,
+    pool: Pool,
+    ports: Vec<Port>,
+    controls: Vec<PortControl>,
+    simulations: Vec<Option<Box<dyn Simulation>>>,
+}
+
+impl RunnerBuilder {
+    /// Allocates the pool and opens the ports.
+    ///
+    /// # Errors
+    ///
+    /// A setting is out of range, or a port cannot be opened.
+    pub fn open(self) -> Result<Runner> {
+        self.check()?;
+        let targets = port_choice::targets(&self.ports)?;
+        let pool = self.pool(targets.iter().any(Target::is_af_packet))?;
+        let opened = port_choice::open_all(&self.ports, targets, &pool, &self.config())?;
+        let (ports, simulations): (Vec<_>, _) = opened.into_iter().unzip();
+        let controls = ports.iter().map(Port::control).collect();
+        Ok(Runner { settings: self, pool, ports, controls, simulations })
+    }
+}
+
+impl Runner {
+    /// Default settings, and no ports yet.
+    pub fn builder() -> RunnerBuilder {
+        RunnerBuilder::default()
+    }
+
+    /// The ports, in the order in which they were added.
+    pub fn ports(&self) -> &[PortControl] {
+        &self.controls
+    }
+
+    /// The pool that the ports share.
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// The number of workers.
+    pub fn workers(&self) -> usize {
+        self.settings.worker_count()
+    }
+
+    /// The number of receive queues on the port that has most. AF_XDP has as many as its interface.
+    pub fn queues(&self) -> usize {
+        self.ports.iter().map(Port::rx_queues).max().unwrap_or(0)
+    }
+
+    /// Starts the workers. `make` is called with each one's index, on this thread, before any of
+    /// them runs.
+    ///
+    /// # Errors
+    ///
+    /// A thread cannot be started, or the polling policy cannot be used.
+    pub fn start<H: Handler>(self, make: impl FnMut(usize) -> H) -> Result<Running> {
+        let (poll, duration) = (self.settings.poll.clone(), self.settings.run_time());
+        let handlers = (0..self.workers()).map(make).collect();
+        let (shared, workers) = self.into_workers(handlers, Clock::real())?;
+        Running::start(shared, workers, &poll, duration)
+    }
+
+    pub(super) fn into_workers<H: Handler>(
+        mut self,
+        handlers: Vec<H>,
+        clock: Clock,
+    ) -> Result<(Arc<Shared>, Vec<Worker<H>>)> {
+        let (seats, inputs) = (self.seats()?, self.inputs()?);
+        let mut order = None;
+        let mut tx_queues = Vec::new();
+        if self.settings.ordered {
+            let (first_id, timeout) =
+                (self.settings.config().first_id, self.settings.order_timeout);
+            order = Some(Arc::new(Order {
+                sequences: inputs.iter().map(|_| Resequencer::new(first_id, timeout)).collect(),
+                queues: self.tx_queues(0)?.into_iter().map(Mutex::new).collect(),
+            }));
+        } else {
+            tx_queues =
+                (0..seats.len()).map(|index| self.tx_queues(index)).collect::<Result<_>>()?;
+        }
+        let shared = Arc::new(Shared {
+            pool: self.pool,
+            ports: self.controls,
+            simulations: self.simulations,
+            inputs,
+            seats,
+            clock,
+            burst: self.settings.burst,
+            metronome: Default::default(),
+            state: Default::default(),
+        });
+        let mut tx_queues = tx_queues.into_iter();
+        let workers = handlers.into_iter().enumerate().map(|(index, handler)| {
+            let queues = tx_queues.next().unwrap_or_default();
+            let output = Output::new(&shared, index, queues, order.clone());
+            let mut inputs = shared.inputs.clone();
+            if self.settings.queue_per_worker {
+                inputs
+                    .retain(|input| usize::from(input.origin.queue) % shared.seats.len() == index);
+            }
+            Worker::new(handler, Context::new(index, output), inputs)
+        });
+        let workers = workers.collect();
+        Ok((shared, workers))
+    }
+
+    fn seats(&self) -> Result<Vec<Seat>> {
+        let cores = match self.controls.iter().find_map(PortControl::numa_node) {
+            Some(node) if self.settings.cores.is_empty() => {
+                placement::cores_near(node, self.workers())
+            }
+            _ => self.settings.cores.clone(),
+        };
+        let mut cores = cores.into_iter().cycle();
+        (0..self.workers()).map(|_| Seat::new(cores.next())).collect()
+    }
+
+    fn inputs(&self) -> Result<Vec<Input>> {
+        let mut inputs = Vec::new();
+        for (index, port) in self.ports.iter().enumerate() {
+            for queue in 0..port.rx_queues() {
+                let origin = Origin::new(index, queue, self.ports.len());
+                inputs.push(Input { rx: port.rx_queue(queue)?, origin });
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// Takes this transmit queue of every port.
+    fn tx_queues(&mut self, index: usize) -> Result<Vec<PatientTx>> {
+        let is_simulated = self.simulations.iter().any(Option::is_some);
+        let default = if is_simulated { LOSSLESS_TX_TIMEOUT } else { Duration::ZERO };
+        let timeout = self.settings.tx_timeout.unwrap_or(default);
+        self.ports
+            .iter_mut()
+            .map(|port| Ok(PatientTx::new(port.tx_queue(index)?, timeout)))
+            .collect()
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

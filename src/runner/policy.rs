@@ -1,0 +1,141 @@
+//! Polling policies: when a worker looks at the queues, and what it does when they are empty.
+//!
+//! A policy calls [`Worker::poll`] as it sees fit, [`Worker::carry_on`] once a round, and
+//! [`Worker::before_sleep`] or [`Worker::park`] before it gives up its core.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ixy_metronome::{Sleeper, Source, Step};
+
+use super::handler::Handler;
+use super::metronome::{Metronome, failure};
+use super::placement;
+use super::poll::Poll;
+use super::shared::Shared;
+use super::worker::Worker;
+use crate::{ErrorKind, Result};
+
+/// Empty rounds after which a spinning worker offers its buffers and its core to others.
+const PATIENT_ROUNDS: u32 = 4096;
+
+/// A policy with what its workers share.
+pub(super) enum Policy {
+    Busy { crowded: bool },
+    Interrupt,
+    Metronome(Arc<Metronome>),
+}
+
+impl Policy {
+    pub fn new(poll: &Poll, shared: &Shared) -> Result<Self> {
+        Ok(match poll {
+            Poll::Busy => Self::Busy { crowded: is_crowded(shared) },
+            Poll::Interrupt => Self::Interrupt,
+            Poll::Metronome(config) => {
+                let metronome =
+                    Arc::new(Metronome::new(config, &shared.inputs, shared.seats.len())?);
+                Self::Metronome(shared.metronome.get_or_init(|| metronome).clone())
+            }
+        })
+    }
+
+    /// Runs on the worker's thread, until `carry_on` says no.
+    pub fn drive<H: Handler>(&self, worker: &mut Worker<H>, shared: &Shared) {
+        match *self {
+            Self::Busy { crowded } => spin(worker, crowded),
+            Self::Metronome(ref metronome) => shared.fail_on(keep_time(metronome, worker, shared)),
+            Self::Interrupt => {
+                while worker.carry_on() {
+                    if worker.poll_all() == 0 {
+                        worker.park(Duration::MAX);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn spin<H: Handler>(worker: &mut Worker<H>, crowded: bool) {
+    let mut empty_rounds = 0;
+    while worker.carry_on() {
+        if worker.poll_all() > 0 {
+            empty_rounds = 0;
+            continue;
+        }
+        empty_rounds += 1;
+        if empty_rounds == PATIENT_ROUNDS {
+            empty_rounds = 0;
+            worker.release_buffers();
+        }
+        if crowded || empty_rounds == 0 {
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// Whether threads must share cores, so that spinning keeps another from its work.
+fn is_crowded(shared: &Shared) -> bool {
+    let mut cores: Vec<_> = shared.seats.iter().filter_map(|seat| seat.core).collect();
+    let pinned = cores.len();
+    cores.sort_unstable();
+    cores.dedup();
+    if cores.len() < pinned {
+        return true;
+    }
+    cores.extend(placement::allowed_cores());
+    cores.sort_unstable();
+    cores.dedup();
+    shared.seats.len() + usize::from(shared.simulations().next().is_some()) > cores.len()
+}
+
+/// Follows Metronome's schedule, until the run ends or the sleeper fails.
+fn keep_time<H: Handler>(
+    metronome: &Metronome,
+    worker: &mut Worker<H>,
+    shared: &Shared,
+) -> Result<()> {
+    let (mut schedule, mut sleeper) = metronome.join()?;
+    while worker.carry_on() {
+        let Ok(step) = schedule.step(&mut Queues { worker, shared });
+        match step {
+            Step::Continue => {}
+            Step::Sleep(timeout) => {
+                let timeout = timeout.min(worker.before_sleep());
+                sleeper.sleep(timeout).map_err(failure(ErrorKind::Io))?;
+            }
+            Step::Park => worker.park(Duration::MAX),
+        }
+    }
+    Ok(())
+}
+
+/// Every receive queue of every port, as one worker sees them.
+struct Queues<'a, H> {
+    worker: &'a mut Worker<H>,
+    shared: &'a Shared,
+}
+
+impl<H: Handler> Source for Queues<'_, H> {
+    /// The worker reports its own failures, by ending the run.
+    type Error = Infallible;
+
+    #[inline]
+    fn poll(&mut self, queue: usize) -> Result<usize, Infallible> {
+        Ok(self.worker.poll(queue))
+    }
+
+    fn backlog(&mut self, queue: usize) -> Option<usize> {
+        (self.shared.seats.len() > 1).then(|| self.shared.inputs[queue].rx.backlog())
+    }
+
+    fn can_park(&self) -> bool {
+        true
+    }
+
+    fn wake_peers(&mut self) {
+        let seats = self.shared.seats.iter().enumerate();
+        seats.filter(|&(index, _)| index != self.worker.index()).for_each(|(_, seat)| seat.wake());
+    }
+}
