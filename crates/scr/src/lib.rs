@@ -11,7 +11,8 @@
 //! | [`log`] | Orders events by the ids that workers claim from receive queues |
 //! | [`spray`] | The paper's sequencer, which sends the history along on each frame |
 //! | [`check`] | Finds programs whose replicas would diverge |
-//! | [`Table`], [`packet`] | A bounded flow table and a header parser for programs |
+//! | [`FlowTable`], [`Table`] | Bounded tables: a fast one, and one that evicts in exact order of use |
+//! | [`packet`] | The flow of a frame, in a form that fits an event |
 //! | [`programs`] | The paper's five programs |
 //!
 //! # Port knocking, from nothing to two cores
@@ -74,6 +75,9 @@ mod checker;
 mod config;
 mod digest;
 mod error;
+mod flow_table;
+mod huge_vec;
+mod key_hasher;
 pub mod log;
 pub mod packet;
 mod prefetch;
@@ -89,6 +93,12 @@ mod table;
 pub use checker::{Step, check};
 pub use config::Config;
 pub use error::{Divergence, Dropped, Error};
+pub use flow_table::{Expiring, FlowTable};
+// For the prefix tables of `ixy-nf`, and no part of the interface.
+#[doc(hidden)]
+pub use huge_vec::HugeVec;
+#[doc(hidden)]
+pub use prefetch::for_read as prefetch;
 pub use program::{Program, Stamp};
 pub use record::Record;
 pub use sequential::Sequential;

@@ -1,8 +1,14 @@
-//! Hints that start a cache line's trip from another core early.
+//! Hints that start a cache line's trip from memory or another core early.
 #![allow(unsafe_code)]
 
+/// Asks for the cache line in which `value` starts.
 #[inline]
-pub(crate) fn for_read<T>(_value: &T) {
+pub fn for_read<T>(value: &T) {
+    address(value);
+}
+
+#[inline]
+pub(crate) fn address<T>(_value: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch neither faults nor changes memory, and every x86-64 has this one.
     unsafe {

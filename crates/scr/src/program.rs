@@ -23,6 +23,12 @@ pub trait Program: Clone + Send + Sync + 'static {
     /// gets no verdict.
     fn event(frame: &[u8], port: usize) -> Option<Self::Event>;
 
+    /// Asks for the memory that these events will need, before they are applied one by one. Pass
+    /// their keys to [`FlowTable::prefetch`](crate::FlowTable::prefetch). It is only a hint, which
+    /// a replica may leave out.
+    #[inline]
+    fn prefetch(&self, _events: &[Self::Event]) {}
+
     /// Advances the state by one event.
     fn apply(&mut self, event: &Self::Event, stamp: Stamp) -> Self::Verdict;
 

@@ -1,13 +1,12 @@
 //! A bounded map that behaves alike on every replica.
 
 use std::fmt;
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::time::Duration;
 
-use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
-use crate::config::random_seed;
+use crate::key_hasher::KeyHasher;
 use crate::program::nanos;
 
 const NONE: u32 = u32::MAX;
@@ -25,7 +24,8 @@ struct Node<K, V> {
 ///
 /// When full it evicts the entry that was used longest ago. Its hash seed is random and shared by
 /// its clones, but nothing that can be observed depends on it. Times are those of
-/// [`Stamp::time`](crate::Stamp::time).
+/// [`Stamp::time`](crate::Stamp::time). Where the order of eviction does not matter,
+/// [`FlowTable`](crate::FlowTable) is faster.
 ///
 /// ```
 /// let mut packets = ixy_scr::Table::new(2, std::time::Duration::from_nanos(100));
@@ -41,7 +41,7 @@ pub struct Table<K, V> {
     /// Dense, and linked in order of use.
     nodes: Vec<Node<K, V>>,
     index: HashTable<u32>,
-    hasher: FixedState,
+    hasher: KeyHasher,
     newest: u32,
     oldest: u32,
     capacity: usize,
@@ -57,7 +57,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
         Self {
             nodes: Vec::new(),
             index: HashTable::new(),
-            hasher: FixedState::with_seed(random_seed()),
+            hasher: KeyHasher::random(),
             newest: NONE,
             oldest: NONE,
             capacity: capacity.clamp(1, 1 << 31),
@@ -154,15 +154,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
     #[inline(always)]
     fn find_by_hash(&self, key: &K) -> Option<u32> {
         let is_match = |&node: &u32| self.nodes[node as usize].key == *key;
-        self.index.find(self.hash(key), is_match).copied()
-    }
-
-    #[inline(always)]
-    #[allow(clippy::manual_hash_one, reason = "that method is not inlined")]
-    fn hash(&self, key: &K) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        key.hash(&mut hasher);
-        hasher.finish()
+        self.index.find(self.hasher.hash(key), is_match).copied()
     }
 
     #[inline(always)]
@@ -181,7 +173,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
     }
 
     fn insert(&mut self, new: Node<K, V>) -> &mut V {
-        let hash = self.hash(&new.key);
+        let hash = self.hasher.hash(&new.key);
         let node = if self.len() == self.capacity {
             let oldest = self.oldest;
             self.evictions += u64::from(!self.has_expired(oldest, new.used));
@@ -196,7 +188,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
             self.nodes.push(new);
             self.len() as u32 - 1
         };
-        let rehash = |&node: &u32| self.hasher.hash_one(&self.nodes[node as usize].key);
+        let rehash = |&node: &u32| self.hasher.hash(&self.nodes[node as usize].key);
         self.index.insert_unique(hash, node, rehash);
         self.link_as_newest(node);
         &mut self.node(node).value
@@ -219,7 +211,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
 
     /// Makes the index entry of `node` point `to` another place, or removes it.
     fn reindex(&mut self, node: u32, to: Option<u32>) {
-        let hash = self.hash(&self.nodes[node as usize].key);
+        let hash = self.hasher.hash(&self.nodes[node as usize].key);
         if let Ok(mut entry) = self.index.find_entry(hash, |&other| other == node) {
             match to {
                 Some(to) => *entry.get_mut() = to,

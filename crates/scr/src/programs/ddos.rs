@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, DEFAULT_CAPACITY};
 use crate::packet::{Address, Headers};
 use crate::program::nanos;
-use crate::{Program, Stamp, Table};
+use crate::{FlowTable, Program, Stamp};
 
 /// Settings of [`Ddos`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,13 +38,13 @@ struct Window {
 pub struct Ddos {
     limit: u64,
     window: u64,
-    sources: Table<Address, Window>,
+    sources: FlowTable<Address, Window>,
 }
 
 impl Ddos {
     /// A mitigator that has seen nothing.
     pub fn new(config: &DdosConfig) -> Self {
-        let sources = Table::new(config.capacity, config.window);
+        let sources = FlowTable::new(config.capacity, config.window);
         Self { limit: config.limit, window: nanos(config.window), sources }
     }
 
@@ -56,7 +56,7 @@ impl Ddos {
 
     /// The number of sources remembered.
     pub fn tracked(&self) -> usize {
-        self.sources.len()
+        self.sources.iter().count()
     }
 }
 
@@ -74,6 +74,11 @@ impl Program for Ddos {
     #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Address> {
         Some(Headers::parse(frame)?.flow.source)
+    }
+
+    #[inline]
+    fn prefetch(&self, sources: &[Self::Event]) {
+        self.sources.prefetch(sources);
     }
 
     #[inline(always)]

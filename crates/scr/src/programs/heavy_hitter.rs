@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::DEFAULT_CAPACITY;
 use crate::packet::{Flow, Headers};
-use crate::{Program, Stamp, Table};
+use crate::{FlowTable, Program, Stamp};
 
 /// Settings of [`HeavyHitter`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Default for HeavyHitterConfig {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HeavyHitter {
     threshold: u64,
-    bytes: Table<Flow, u64>,
+    bytes: FlowTable<Flow, u64>,
 }
 
 impl HeavyHitter {
@@ -39,7 +39,7 @@ impl HeavyHitter {
     pub fn new(config: &HeavyHitterConfig) -> Self {
         Self {
             threshold: config.threshold,
-            bytes: Table::new(config.capacity, config.idle_timeout),
+            bytes: FlowTable::new(config.capacity, config.idle_timeout),
         }
     }
 
@@ -51,7 +51,7 @@ impl HeavyHitter {
 
     /// The number of flows remembered.
     pub fn tracked(&self) -> usize {
-        self.bytes.len()
+        self.bytes.iter().count()
     }
 }
 
@@ -69,6 +69,11 @@ impl Program for HeavyHitter {
     #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Self::Event> {
         Some((Headers::parse(frame)?.flow, frame.len().try_into().ok()?))
+    }
+
+    #[inline]
+    fn prefetch(&self, events: &[Self::Event]) {
+        self.bytes.prefetch(events.iter().map(|(flow, _)| flow));
     }
 
     #[inline(always)]

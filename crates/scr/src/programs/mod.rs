@@ -1,7 +1,7 @@
 //! The paper's five programs, for IPv4 and IPv6 behind any VLAN tags.
 //!
-//! Each has a bounded [`Table`](crate::Table), expires idle entries, and is built from its settings
-//! with `new`, or from the default ones with `default`.
+//! Each has a bounded [`FlowTable`](crate::FlowTable), expires idle entries, and is built from its
+//! settings with `new`, or from the default ones with `default`.
 
 mod conntrack;
 mod ddos;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Action, DEFAULT_CAPACITY};
 use crate::packet::{Address, Headers, TCP};
-use crate::{Program, Stamp, Table};
+use crate::{FlowTable, Program, Stamp};
 
 /// Settings of [`PortKnock`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,8 +39,8 @@ impl Default for PortKnockConfig {
 pub struct PortKnock {
     ports: Vec<u16>,
     /// Apart from `admitted`, so that a flood of first knocks shuts nobody out.
-    knocking: Table<Address, usize>,
-    admitted: Table<Address, ()>,
+    knocking: FlowTable<Address, usize>,
+    admitted: FlowTable<Address, ()>,
 }
 
 impl PortKnock {
@@ -48,8 +48,8 @@ impl PortKnock {
     pub fn new(config: &PortKnockConfig) -> Self {
         Self {
             ports: config.ports.clone(),
-            knocking: Table::new(config.capacity, config.knock_timeout),
-            admitted: Table::new(config.capacity, config.idle_timeout),
+            knocking: FlowTable::new(config.capacity, config.knock_timeout),
+            admitted: FlowTable::new(config.capacity, config.idle_timeout),
         }
     }
 
@@ -60,7 +60,7 @@ impl PortKnock {
 
     /// The number of sources remembered, admitted or halfway.
     pub fn tracked(&self) -> usize {
-        self.knocking.len() + self.admitted.len()
+        self.knocking.iter().count() + self.admitted.iter().count()
     }
 
     fn knock(&mut self, source: Address, port: u16, now: u64) -> Action {
@@ -95,6 +95,12 @@ impl Program for PortKnock {
     fn event(frame: &[u8], _port: usize) -> Option<Self::Event> {
         let Headers { flow, transport, .. } = Headers::parse(frame)?;
         (flow.protocol == TCP).then(|| (flow.source, transport.map(|_| flow.destination_port)))
+    }
+
+    #[inline]
+    fn prefetch(&self, events: &[Self::Event]) {
+        self.admitted.prefetch(events.iter().map(|(source, _)| source));
+        self.knocking.prefetch(events.iter().map(|(source, _)| source));
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, DEFAULT_CAPACITY};
 use crate::packet::{Flow, Headers};
 use crate::program::nanos;
-use crate::{Program, Stamp, Table};
+use crate::{FlowTable, Program, Stamp};
 
 /// Settings of [`TokenBucket`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +45,7 @@ struct Bucket {
 pub struct TokenBucket {
     interval: u64,
     time_to_fill: u64,
-    buckets: Table<Flow, Bucket>,
+    buckets: FlowTable<Flow, Bucket>,
 }
 
 impl TokenBucket {
@@ -55,7 +55,7 @@ impl TokenBucket {
         Self {
             interval: nanos(config.interval),
             time_to_fill: nanos(time_to_fill),
-            buckets: Table::new(config.capacity, config.idle_timeout.max(time_to_fill)),
+            buckets: FlowTable::new(config.capacity, config.idle_timeout.max(time_to_fill)),
         }
     }
 
@@ -67,7 +67,7 @@ impl TokenBucket {
 
     /// The number of flows remembered.
     pub fn tracked(&self) -> usize {
-        self.buckets.len()
+        self.buckets.iter().count()
     }
 }
 
@@ -85,6 +85,11 @@ impl Program for TokenBucket {
     #[inline(always)]
     fn event(frame: &[u8], _port: usize) -> Option<Flow> {
         Some(Headers::parse(frame)?.flow)
+    }
+
+    #[inline]
+    fn prefetch(&self, flows: &[Self::Event]) {
+        self.buckets.prefetch(flows);
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod checker;
 mod conntrack;
+mod flow_table;
 mod log;
 mod packet;
 mod programs;
