@@ -15,7 +15,7 @@ mod port;
 mod ring;
 
 pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, PoolBuilder};
-pub use bus::{Device, pci};
+pub use bus::{Caller, Device, pci};
 pub use drivers::{
     AfPacketConfig, AfXdpConfig, Batching, Flow, open_af_packet, open_af_xdp, open_device, open_pci,
 };

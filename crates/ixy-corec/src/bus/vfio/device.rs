@@ -6,22 +6,24 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU16, AtomicU32};
 
-use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX};
+use vfio_bindings::bindings::vfio::{
+    VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_BAR5_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX,
+};
 
+use super::bar::Bar;
 use super::container::Membership;
 use super::sys;
-use crate::bus::barrier;
+use crate::bus::device::no_register;
 use crate::bus::pci::Function;
 use crate::{Device, Error, ErrorKind, Result};
 
-/// Fields drop in order: closing the device, which the mapping also holds open, ends its DMA, and
+/// Fields drop in order: closing the device, which the mappings also hold open, ends its DMA, and
 /// must come before leaving the container.
 pub struct VfioDevice {
-    registers: MmapRaw,
+    bars: Vec<Bar>,
     file: File,
     membership: Membership,
     /// Where configuration space lies in `file`.
@@ -37,40 +39,30 @@ impl VfioDevice {
             sys::region(&file, index)
                 .map_err(|errno| Error::os(&function.address, "query its regions", errno))
         };
-        let (bar, config) =
-            (region(VFIO_PCI_BAR0_REGION_INDEX)?, region(VFIO_PCI_CONFIG_REGION_INDEX)?);
-        let registers =
-            MmapOptions::new().offset(bar.offset).len(bar.size as usize).map_raw(&file).map_err(
-                |error| {
-                    Error::os(&function.address, "map its registers", error).with_remedy(
+        let bar = |index| {
+            let region = region(index)?;
+            match Bar::new(&file, &region) {
+                Ok(bar) => Ok(bar),
+                // Older kernels refuse to map the MSI-X table, which is never in our chips' BAR 0.
+                Err(_) if index != VFIO_PCI_BAR0_REGION_INDEX => Ok(Bar::unmapped(&region)),
+                Err(error) => Err(Error::os(&function.address, "map its registers", error)
+                    .with_remedy(
                         "look in `dmesg` for a BAR that is unassigned or held by another driver",
-                    )
-                },
-            )?;
+                    )),
+            }
+        };
+        let bars = (VFIO_PCI_BAR0_REGION_INDEX..=VFIO_PCI_BAR5_REGION_INDEX).map(bar);
+        let bars = bars.collect::<Result<_>>()?;
+        let config = region(VFIO_PCI_CONFIG_REGION_INDEX)?;
         let config = config.offset..config.offset + config.size;
-        Ok(Self { registers, file, membership, config, function })
+        Ok(Self { bars, file, membership, config, function })
     }
 
-    /// The register at `offset`, if it is aligned and inside the BAR.
-    fn register<T>(&self, offset: u32) -> Option<*mut T> {
-        let (offset, size) = (offset as usize, size_of::<T>());
-        (offset.is_multiple_of(size) && offset + size <= self.registers.len())
-            .then(|| self.registers.as_mut_ptr().wrapping_add(offset).cast())
-    }
-
-    fn read<T>(&self, offset: u32) -> Option<T> {
-        // SAFETY: `register` is aligned and inside the mapping, and `T` is an integer.
-        let value = self.register::<T>(offset).map(|register| unsafe { register.read_volatile() });
-        barrier::after_device_write();
-        value
-    }
-
-    fn write<T>(&self, offset: u32, value: T) {
-        if let Some(register) = self.register::<T>(offset) {
-            barrier::before_register_write();
-            // SAFETY: `register` is aligned and inside the mapping.
-            unsafe { register.write_volatile(value) };
-        }
+    /// A register's BAR, and its position in the device's file.
+    fn locate(&self, bar: u8, offset: u32, len: usize) -> Result<(&Bar, u64)> {
+        let found = self.bars.get(usize::from(bar));
+        (found.and_then(|bar| Some((bar, bar.position(offset, len)?))))
+            .ok_or_else(|| no_register(self.name(), bar, offset, len))
     }
 
     fn config_position(&self, offset: u16, len: usize) -> Result<u64> {
@@ -85,34 +77,60 @@ impl VfioDevice {
 
 // SAFETY: the IOMMU confines the device to the container's mappings, and the supported chips follow
 // only their descriptors and registers. The kernel resets a device before it hands it over, so no
-// ring of an earlier process is live.
+// ring of an earlier process is live. Only a driver gets the handle.
 unsafe impl Device for VfioDevice {
     fn name(&self) -> &str {
         &self.function.address
     }
 
     fn read32(&self, offset: u32) -> u32 {
-        self.read(offset).map_or(u32::MAX, u32::from_le)
+        self.bars[0].read(offset).map_or(u32::MAX, u32::from_le)
     }
 
     fn write32(&self, offset: u32, value: u32) {
-        self.write(offset, value.to_le());
+        self.bars[0].write(offset, value.to_le());
     }
 
     fn read64(&self, offset: u32) -> u64 {
-        self.read(offset).map_or(u64::MAX, u64::from_le)
+        self.bars[0].read(offset).map_or(u64::MAX, u64::from_le)
     }
 
     fn write64(&self, offset: u32, value: u64) {
-        self.write(offset, value.to_le());
+        self.bars[0].write(offset, value.to_le());
     }
 
     fn doorbell(&self, offset: u32) -> Result<&AtomicU32> {
-        let register = self.register(offset).ok_or_else(|| {
+        let register = self.bars[0].register(offset).ok_or_else(|| {
             self.function.error(ErrorKind::DeviceFault, format!("it has no register {offset:#x}"))
         })?;
         // SAFETY: the register is aligned, and mapped for as long as `self` lives.
         Ok(unsafe { AtomicU32::from_ptr(register) })
+    }
+
+    fn read_bar(&self, bar: u8, offset: u32, bytes: &mut [u8]) -> Result<()> {
+        let (bar, position) = self.locate(bar, offset, bytes.len())?;
+        if bar.read_bytes(offset, bytes).is_some() {
+            return Ok(());
+        }
+        (self.file.read_exact_at(bytes, position))
+            .map_err(|error| Error::os(self.name(), "read a register", error))
+    }
+
+    fn write_bar(&self, bar: u8, offset: u32, bytes: &[u8]) -> Result<()> {
+        let (bar, position) = self.locate(bar, offset, bytes.len())?;
+        if bar.write_bytes(offset, bytes).is_some() {
+            return Ok(());
+        }
+        (self.file.write_all_at(bytes, position))
+            .map_err(|error| Error::os(self.name(), "write a register", error))
+    }
+
+    fn doorbell16(&self, bar: u8, offset: u32) -> Result<&AtomicU16> {
+        let register = self.locate(bar, offset, 2)?.0.register(offset).ok_or_else(|| {
+            self.function.error(ErrorKind::Unsupported, format!("its BAR {bar} cannot be mapped"))
+        })?;
+        // SAFETY: the register is aligned, and mapped for as long as `self` lives.
+        Ok(unsafe { AtomicU16::from_ptr(register) })
     }
 
     fn read_config(&self, offset: u16, bytes: &mut [u8]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Real PCI devices, through Linux's VFIO.
 
+mod bar;
 mod container;
 mod device;
 mod iova;

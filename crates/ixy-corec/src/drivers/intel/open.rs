@@ -13,7 +13,7 @@ use super::tally::Tally;
 use super::tx::TxRing;
 use super::watch::Watched;
 use super::{gate, i40e, ixgbe};
-use crate::bus::Mapping;
+use crate::bus::{Exclusive, Mapping};
 use crate::{Device, Error, ErrorKind, Pool, Port, PortConfig, Result};
 
 const INTEL: u16 = 0x8086;
@@ -27,10 +27,11 @@ pub(crate) fn identify(vendor: u16, device_id: u16) -> Option<&'static str> {
 ///
 /// # Errors
 ///
-/// If the device is neither, cannot do what `config` asks, or does not come up; or if the pool has
-/// too few buffers for the receive rings.
+/// If the device is neither, is open already, cannot do what `config` asks, or does not come up; or
+/// if the pool has too few buffers for the receive rings.
 pub fn open_device(device: Arc<dyn Device>, pool: &Pool, config: &PortConfig) -> Result<Port> {
     config.validate(device.name())?;
+    let device = Exclusive::claim(device)?;
     let config = config.clone();
     let mut ids = [0; 4];
     device.read_config(0, &mut ids)?;
