@@ -6,6 +6,7 @@ mod handlers;
 mod metrics;
 mod ordered;
 mod program;
+mod released_files;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;

@@ -7,10 +7,12 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --workspace --all-targets --all-features -- -D warnings").run()?;
     cmd!(shell, "cargo clippy -p ixy-nf --no-default-features -- -D warnings").run()?;
+    // This includes the programs of each release, in xtask/released.
     cmd!(shell, "cargo test --workspace --all-features").run()?;
     cmd!(shell, "cargo run -p ixy-api").run()?;
     loom(shell)?;
-    optimised(shell)
+    optimised(shell)?;
+    Ok(cmd!(shell, "cargo run -p ixy-cycles").run()?)
 }
 
 /// Loom replaces the atomics, so it gets a build of its own.

@@ -254,6 +254,16 @@ mod tests {
     }
 
     #[test]
+    fn a_released_record_still_names_the_earlier_driver() {
+        let fake = Fake::server();
+        fake.load_module("pci-stub").unwrap();
+        fake.set_driver(LEFT, Some(VFIO));
+        let record = include_str!("../../../tests/releases/720c23c/binding");
+        fake.write(format!("run/ixyctl/{LEFT}"), record);
+        assert_eq!(unbound(&fake, LEFT), format!("{LEFT}: bound to pci-stub"));
+    }
+
+    #[test]
     fn a_port_that_had_no_driver_gets_none() {
         let fake = Fake::server();
         fake.set_driver(LEFT, None);

@@ -1,4 +1,6 @@
-//! `cargo xtask api`: holds the public interface to the listing in `api/`.
+//! `cargo xtask api`: holds the public interface to the listing in `api/`, and to that of each release.
+
+mod released;
 
 use std::collections::BTreeSet;
 
@@ -7,12 +9,13 @@ use clap::Parser;
 use xshell::{Shell, cmd};
 
 const PACKAGES: [&str; 5] = ["ixy-nf", "ixy-corec", "ixy-metronome", "ixy-scr", "atfn-emu"];
+const RELEASES: &str = include_str!("../../released/commits");
 
 /// Compares the public interface with the listing in api/.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask api")]
 struct Options {
-    /// Rewrite the listing. A released line may only go if what used it still compiles.
+    /// Rewrite the listing. It is an error all the same if a released line is gone.
     #[arg(long)]
     update: bool,
 }
@@ -26,9 +29,13 @@ fn main() -> Result<()> {
         .env("RUSTDOCFLAGS", "-Z unstable-options --output-format json -D warnings")
         .run()?;
 
+    let listings = PACKAGES.iter().map(|package| list(&shell, package));
+    let listings: Vec<_> = listings.collect::<Result<_>>()?;
+    check_releases(&shell, &listings.concat())?;
+
     let mut changes = 0;
-    for package in PACKAGES {
-        let (file, listing) = (format!("api/{package}.txt"), list(&shell, package)?);
+    for (package, listing) in PACKAGES.into_iter().zip(listings) {
+        let file = format!("api/{package}.txt");
         if update {
             shell.write_file(file, listing)?;
             continue;
@@ -41,6 +48,25 @@ fn main() -> Result<()> {
         }
     }
     ensure!(changes == 0, "the interface has changed; if so meant, run `cargo xtask api --update`");
+    Ok(())
+}
+
+/// Released listings come from git's history, where `--update` cannot reach them.
+fn check_releases(shell: &Shell, today: &str) -> Result<()> {
+    let mut lost = 0;
+    for commit in RELEASES.lines() {
+        let files = cmd!(shell, "git ls-tree --name-only {commit}:api").read();
+        let files =
+            files.context("a release is not in git's history; run `git fetch --unshallow`")?;
+        for package in files.lines().filter_map(|file| file.strip_suffix(".txt")) {
+            let listing = cmd!(shell, "git show {commit}:api/{package}.txt").read()?;
+            for line in released::lost_lines(package, &listing, today) {
+                println!("gone since {commit}: {line}");
+                lost += 1;
+            }
+        }
+    }
+    ensure!(lost == 0, "{lost} released lines are gone; bring them back under their old paths");
     Ok(())
 }
 
