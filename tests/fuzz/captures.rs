@@ -23,10 +23,16 @@ fn block(kind: u32, fields: &[u32], data: &[u8]) -> Vec<u8> {
 fn seeds() -> Vec<Input> {
     let frame = traffic::udp(traffic::V4, 7, b"payload");
     let ip = &frame[14..];
-    // Ethernet, BSD loopback, raw IP, and Linux's two cooked headers.
+    // Ethernet, also with an FCS, BSD loopback, PPP, Cisco HDLC, NFLOG, PPI, raw IP, and Linux's
+    // two cooked headers.
     let link_types = [
         (1, frame.clone()),
         (0, [&[2, 0, 0, 0], ip].concat()),
+        (0x2400_0001, frame.clone()),
+        (9, [&[0xff, 3, 0, 0x21], ip].concat()),
+        (104, [&[0x0f, 0, 8, 0], ip].concat()),
+        (239, [&[2, 0, 0, 0, 4, 0, 1, 0, 4 + ip.len() as u8, 0, 9, 0], ip].concat()),
+        (192, [&[0, 0, 8, 0, 101, 0, 0, 0], ip].concat()),
         (101, ip.to_vec()),
         (113, [&[0, 0, 0, 1, 0, 6, 2, 0, 0, 0, 0, 1, 0, 0, 8, 0], ip].concat()),
         (276, [&[8, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0, 6, 2, 0, 0, 0, 0, 1, 0, 0], ip].concat()),

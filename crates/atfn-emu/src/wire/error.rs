@@ -1,7 +1,10 @@
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::{CaptureReader, Generator};
+// The limits that these errors name. Their public names are on the reader and the generator.
+pub(super) const MAX_RECORD_LEN: usize = 16 << 20;
+pub(super) const GENERATED_LENS: RangeInclusive<usize> = 60..=9724;
 
 /// Why a wire could not be opened, or stopped working.
 #[derive(Debug, thiserror::Error)]
@@ -26,11 +29,11 @@ pub enum Error {
     /// Writing this output would destroy an input.
     #[error("the output {} is also an input; write to another file", .0.display())]
     OutputIsInput(PathBuf),
-    /// A [`Generator`] cannot make frames of this length.
+    /// A [`Generator`](super::Generator) cannot make frames of this length.
     #[error(
         "cannot generate frames of {0} bytes; choose {min} to {max}",
-        min = Generator::FRAME_LENS.start(),
-        max = Generator::FRAME_LENS.end()
+        min = GENERATED_LENS.start(),
+        max = GENERATED_LENS.end()
     )]
     FrameLen(usize),
     /// A TAP interface could not be opened or used.
@@ -61,7 +64,8 @@ pub enum CaptureFault {
     Compression(&'static str),
     /// It has packets of this link type.
     #[error(
-        "link type {0} is not supported; use an Ethernet, Linux cooked, raw IP or loopback capture"
+        "link type {0} is not supported; use an Ethernet, Linux cooked, raw IP, loopback, PPP, \
+         Cisco HDLC, NFLOG or PPI capture"
     )]
     LinkType(u16),
     /// It stops before its last record is complete.
@@ -70,11 +74,11 @@ pub enum CaptureFault {
         /// The complete packets before that.
         packets: u64,
     },
-    /// A record is longer than [`CaptureReader::MAX_RECORD_LEN`].
+    /// A record is longer than [`MAX_RECORD_LEN`](super::CaptureReader::MAX_RECORD_LEN).
     #[error(
         "a record claims {len} bytes, over the limit of {limit}; the file is damaged after \
          {packets} packets",
-        limit = CaptureReader::MAX_RECORD_LEN
+        limit = MAX_RECORD_LEN
     )]
     RecordTooLong {
         /// The length that the record claims.
@@ -96,6 +100,14 @@ pub enum CaptureFault {
     /// It is a terminal.
     #[error("it is a terminal; pipe a capture in, or name a file")]
     Terminal,
+    /// A pcapng section has a version whose layout is not known.
+    #[error("it has a pcapng section of version {major}.{minor}; save it as pcapng 1.0 or as pcap")]
+    SectionVersion {
+        /// The number before the point.
+        major: u16,
+        /// The number after it.
+        minor: u16,
+    },
 }
 
 fn tap_remedy(cause: &io::Error) -> &'static str {

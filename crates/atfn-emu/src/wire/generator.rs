@@ -45,7 +45,7 @@ pub struct Generator {
 
 impl Generator {
     /// The frame lengths that can be generated, without the frame check sequence.
-    pub const FRAME_LENS: RangeInclusive<usize> = 60..=9724;
+    pub const FRAME_LENS: RangeInclusive<usize> = super::error::GENERATED_LENS;
 
     /// The most flows that a generator has addresses for.
     pub const MAX_FLOWS: u32 = (1 << 24) - 2;

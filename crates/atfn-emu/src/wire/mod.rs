@@ -58,6 +58,14 @@ pub trait Source: Send {
     fn poll_fd(&self) -> Option<BorrowedFd<'_>> {
         None
     }
+
+    /// Tells the source the MTU of the NIC's port, for it to cut up coalesced frames.
+    fn set_mtu(&mut self, _mtu: usize) {}
+
+    /// How many packets it has passed over so far, since they cannot be made Ethernet frames.
+    fn skipped(&self) -> u64 {
+        0
+    }
 }
 
 /// Where a NIC's transmitted frames go.
@@ -77,5 +85,15 @@ pub trait Sink: Send {
     /// As for [`Sink::send`].
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// Whether its calls may wait for somebody else, as writes to a pipe do.
+    fn may_block(&self) -> bool {
+        false
+    }
+
+    /// After an error: how many of the frames that it had accepted were lost in its buffer.
+    fn unwritten(&self) -> u64 {
+        0
     }
 }

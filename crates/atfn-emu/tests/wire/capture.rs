@@ -52,7 +52,11 @@ impl Order {
     }
 
     fn section(self) -> Vec<u8> {
-        self.block(0x0a0d_0d0a, &[0x1a2b_3c4d, self.halves(1, 0), !0, !0], &[])
+        self.section_of_version(1, 0)
+    }
+
+    fn section_of_version(self, major: u32, minor: u32) -> Vec<u8> {
+        self.block(0x0a0d_0d0a, &[0x1a2b_3c4d, self.halves(major, minor), !0, !0], &[])
     }
 
     fn interface(self, link_type: u32, snap_len: u32, options: &[u8]) -> Vec<u8> {
@@ -161,6 +165,13 @@ fn other_links_get_an_ethernet_header() {
         (113, &cooked, [0xff; 6], sender, [8, 6]),
         (113, &cooked_llc, to, from, [0, 40]),
         (276, &cooked_v2, to, sender, [0x86, 0xdd]),
+        (9, &[0xff, 3, 0, 0x57], to, from, [0x86, 0xdd]),
+        (9, &[0, 0x21], to, from, [8, 0]),
+        (9, &[0x57], to, from, [0x86, 0xdd]),
+        (50, &[0x8f, 0, 8, 0], to, from, [8, 0]),
+        (104, &[0x0f, 0, 0x86, 0xdd], to, from, [0x86, 0xdd]),
+        (239, &[10, 0, 0, 0, 5, 0, 10, 0, 0, 0, 0, 0, 44, 0, 9, 0], to, from, [0x86, 0xdd]),
+        (192, &[0, 0, 12, 0, 101, 0, 0, 0, 7, 7, 0, 0], to, from, [0x86, 0xdd]),
     ] {
         let file = LITTLE.pcap(MICROS, link_type, &[&[header, &payload].concat()]);
         assert_eq!(
@@ -168,6 +179,66 @@ fn other_links_get_an_ethernet_header() {
             [&destination[..], &source, &ether_type, &payload].concat()
         );
     }
+}
+
+#[test]
+fn modified_pcap_is_read_in_either_byte_order() {
+    for order in [LITTLE, BIG] {
+        let record = [order.words(&[5, 7, 42, 42, 1, 0]), vec![1; 42]].concat();
+        let file = [order.pcap(0xa1b2_cd34, 1, &[]), record.repeat(2)].concat();
+        assert_eq!(records(&file), vec![(vec![1; 42], Duration::new(5, 7000), 42); 2]);
+    }
+}
+
+#[test]
+fn nflog_attributes_have_the_byte_order_of_the_file() {
+    let packet = [&[2, 0, 0, 0, 0, 25, 0, 9][..], &[0x45; 21], &[0; 3]].concat();
+    assert_eq!(records(&BIG.pcap(MICROS, 239, &[&packet]))[0].0[14..], [0x45; 21]);
+}
+
+#[test]
+fn a_declared_frame_check_sequence_is_removed() {
+    let lens = |file: &[u8]| Vec::from_iter(records(file).iter().map(|it| (it.0.len(), it.2)));
+    for order in [LITTLE, BIG] {
+        let mut file = order.pcap(MICROS, 0x2400_0001, &[&[1; 64]]);
+        // Snap lengths that fall within the FCS, and before it.
+        for kept in [62, 50] {
+            file.extend([order.words(&[0, 0, kept, 64]), vec![1; kept as usize]].concat());
+        }
+        assert_eq!(lens(&file), [(60, 60), (60, 60), (50, 60)]);
+
+        let fcs = |len| [order.words(&[order.halves(13, 1)]), vec![len, 0, 0, 0]].concat();
+        let flagged = [vec![1; 64], order.words(&[order.halves(2, 4), 4 << 5])].concat();
+        let file = [
+            order.section(),
+            order.interface(1, 0, &fcs(4)),
+            order.interface(1, 0, &fcs(32)),
+            order.interface(1, 0, &[]),
+            order.packet(0, 0, &[1; 64]),
+            order.packet(1, 0, &[1; 64]),
+            order.block(6, &[2, 0, 0, 64, 64], &flagged),
+            order.packet(2, 0, &[1; 64]),
+        ];
+        assert_eq!(lens(&file.concat()), [(60, 60), (60, 60), (60, 60), (64, 64)]);
+    }
+}
+
+#[test]
+fn packets_of_an_unknown_link_type_are_skipped_and_counted() {
+    let radio_in_ppi = [0, 0, 8, 0, 105, 0, 0, 0, 9];
+    let file = [
+        LITTLE.section(),
+        LITTLE.interface(127, 0, &[]),
+        LITTLE.interface(1, 0, &[]),
+        LITTLE.interface(192, 0, &[]),
+        LITTLE.packet(0, 0, &[9; 60]),
+        LITTLE.packet(1, 0, &[1; 60]),
+        LITTLE.packet(2, 0, &radio_in_ppi),
+    ];
+    let mut source = CaptureSource::open(file_of(&file.concat()).path(), 2).unwrap();
+    let (frames, error) = drain(&mut source);
+    assert!(error.is_none(), "{error:?}");
+    assert_eq!((frames, source.skipped()), (vec![vec![1; 60]; 2], 4));
 }
 
 #[test]
@@ -192,7 +263,8 @@ fn bad_files_name_their_fault_after_the_good_packets() {
         (after(&[LITTLE.words(&[6, 0, 0])]), 1, "impossible length"),
         (after(&[LITTLE.words(&[9, 12, 16])]), 1, "two lengths differ"),
         (after(&[LITTLE.block(6, &[0, 0, 0, 99, 99], &[1; 4])]), 1, "malformed"),
-        (after(&[LITTLE.interface(127, 0, &[]), LITTLE.packet(1, 0, &[])]), 1, "link type 127"),
+        (after(&[BIG.section_of_version(2, 0)]), 1, "section of version 2.0"),
+        (LITTLE.section_of_version(1, 7), 0, "section of version 1.7"),
     ] {
         let (yielded, message) = outcome(&bytes);
         let message = message.expect(fault);
@@ -270,6 +342,17 @@ fn a_slow_pipe_is_pending_and_loses_nothing() {
 }
 
 #[test]
+fn a_long_stretch_without_packets_does_not_hold_the_nic_up() {
+    let filler = LITTLE.block(0xbad, &[], &vec![0; 1 << 20]).repeat(5);
+    let (start, packet) = (LITTLE.interface(1, 0, &[]), LITTLE.packet(0, 0, &[1; 60]));
+    let file = [LITTLE.section(), start, filler, packet].concat();
+    let mut source = CaptureSource::open(file_of(&file).path(), 1).unwrap();
+    assert_eq!(source.next_frame().unwrap(), Next::Pending);
+    assert_eq!(source.next_frame().unwrap(), Next::Frame(&[1; 60]));
+    assert_eq!(records(&file).len(), 1);
+}
+
+#[test]
 fn a_pipe_cannot_be_repeated() {
     let (output, mut input) = std::io::pipe().unwrap();
     input.write_all(&LITTLE.section()).unwrap();
@@ -291,6 +374,19 @@ fn a_sink_dates_frames_from_now_and_spaces_them_by_the_nic() {
     assert!((before..=after).contains(&written[0].1.as_secs()));
     assert_eq!(written[1].1 - written[0].1, Duration::from_secs(2));
     assert_eq!((&written[0].0, written[1].0.len(), written[1].2), (&vec![1; 60], 262_144, 300_000));
+}
+
+#[test]
+fn nanoseconds_are_written_only_on_request() {
+    let (file, time) = (NamedTempFile::new().unwrap(), Duration::new(3, 123_456_789));
+    let read_back = |mut writer: CaptureWriter| {
+        writer.write(&[1; 60], time).unwrap();
+        drop(writer);
+        records(&fs::read(file.path()).unwrap())[0].1.subsec_nanos()
+    };
+    assert_eq!(read_back(CaptureWriter::create(file.path()).unwrap()), 123_456_000);
+    let precise = CaptureWriter::create_with_nanoseconds(file.path()).unwrap();
+    assert_eq!(read_back(precise), 123_456_789);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The wires, without a NIC.
 
 mod capture;
+mod coalesced;
 mod generator;
 mod public_captures;
 mod tap;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pcap_parser::traits::PcapNGPacketBlock;
-use pcap_parser::{Block, EPB_MAGIC, IDB_MAGIC, SHB_MAGIC, SPB_MAGIC};
+use pcap_parser::{Block, EPB_MAGIC, IDB_MAGIC, PcapNGOption, SHB_MAGIC, SPB_MAGIC};
 
 use super::link::Link;
 use crate::wire::CaptureFault;
@@ -11,15 +11,23 @@ use crate::wire::CaptureFault;
 pub(super) const MAGIC_LEN: usize = 4;
 pub(super) const PCAP_HEADER_LEN: usize = 24;
 const PCAP_RECORD_HEADER_LEN: usize = 16;
+/// "Modified" pcap adds an interface, a protocol and a packet type.
+const MODIFIED_RECORD_HEADER_LEN: usize = 24;
+/// In pcap's link type field: its top four bits give the FCS length in 16-bit words.
+const PCAP_HAS_FCS: u32 = 1 << 26;
+/// pcapng's options for an interface's FCS length, and for a packet's flags.
+const INTERFACE_FCS_OPTION: u16 = 13;
+const PACKET_FLAGS_OPTION: u16 = 2;
 const SHORTEST_BLOCK: usize = 12;
 /// The packet block of early pcapng writers.
 const OBSOLETE_PACKET_MAGIC: u32 = 2;
 /// Bounds the memory that a file of nothing but interface blocks can take.
 const MAX_INTERFACES: usize = 1 << 16;
 
-/// A packet as it was captured.
+/// A packet as it was captured, without its frame check sequence (FCS).
 pub(super) struct Packet<'a> {
     pub link_type: u16,
+    pub big_endian: bool,
     pub data: &'a [u8],
     pub original_len: u32,
     pub timestamp: Duration,
@@ -28,7 +36,9 @@ pub(super) struct Packet<'a> {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Interface {
     link_type: u16,
+    big_endian: bool,
     snap_len: u32,
+    fcs_len: u32,
     ticks_per_second: u64,
     offset_seconds: i64,
 }
@@ -39,13 +49,17 @@ impl Interface {
         let nanos = u128::from(ticks % self.ticks_per_second) * 1_000_000_000
             / u128::from(self.ticks_per_second);
         let timestamp = Duration::new(seconds, nanos as u32);
-        Packet { link_type: self.link_type, data, original_len, timestamp }
+        // A snap length may have cut off some of the FCS, or all of it.
+        let original_len = original_len.max(data.len() as u32).saturating_sub(self.fcs_len);
+        let data = &data[..data.len().min(original_len as usize)];
+        let Self { link_type, big_endian, .. } = *self;
+        Packet { link_type, big_endian, data, original_len, timestamp }
     }
 }
 
 #[derive(Debug)]
 pub(super) enum Format {
-    Pcap { big_endian: bool, interface: Interface },
+    Pcap { record_header_len: usize, interface: Interface },
     Pcapng { big_endian: bool, interfaces: Vec<Interface> },
 }
 
@@ -59,8 +73,10 @@ impl Format {
             }
             [0xd4, 0xc3, 0xb2, 0xa1, ..]
             | [0x4d, 0x3c, 0xb2, 0xa1, ..]
+            | [0x34, 0xcd, 0xb2, 0xa1, ..]
             | [0xa1, 0xb2, 0xc3, 0xd4, ..]
-            | [0xa1, 0xb2, 0x3c, 0x4d, ..] => Ok((Self::pcap(start)?, PCAP_HEADER_LEN)),
+            | [0xa1, 0xb2, 0x3c, 0x4d, ..]
+            | [0xa1, 0xb2, 0xcd, 0x34, ..] => Ok((Self::pcap(start)?, PCAP_HEADER_LEN)),
             [0x28, 0xb5, 0x2f, 0xfd, ..] => Err(CaptureFault::Compression("zstd")),
             [0x04, 0x22, 0x4d, 0x18, ..] => Err(CaptureFault::Compression("lz4")),
             [0xfd, b'7', b'z', b'X', ..] => Err(CaptureFault::Compression("xz")),
@@ -69,31 +85,53 @@ impl Format {
         }
     }
 
+    /// `pcap_parser` would not do: it knows "modified" pcap in one byte order only.
     fn pcap(start: &[u8]) -> Result<Self, CaptureFault> {
-        let (_, header) = pcap_parser::parse_pcap_header(start)
-            .map_err(|_| CaptureFault::Truncated { packets: 0 })?;
-        // The upper half of the field holds flags.
-        let link_type = header.network.0 as u16;
-        Link::of_type(link_type)?;
-        let ticks_per_second = 10_u64.pow(if header.is_nanosecond_precision() { 9 } else { 6 });
-        let interface =
-            Interface { link_type, snap_len: header.snaplen, ticks_per_second, offset_seconds: 0 };
-        Ok(Self::Pcap { big_endian: header.is_bigendian(), interface })
+        let header = start.get(..PCAP_HEADER_LEN).ok_or(CaptureFault::Truncated { packets: 0 })?;
+        let big_endian = header[0] == 0xa1;
+        let [magic, snap_len, link] = [0, 16, 20].map(|offset| word(header, offset, big_endian));
+        Link::of_type(link as u16)?;
+        let interface = Interface {
+            link_type: link as u16,
+            big_endian,
+            snap_len,
+            fcs_len: if link & PCAP_HAS_FCS == 0 { 0 } else { 2 * (link >> 28) },
+            ticks_per_second: if magic == 0xa1b2_3c4d { 1_000_000_000 } else { 1_000_000 },
+            offset_seconds: 0,
+        };
+        let record_header_len =
+            if magic == 0xa1b2_cd34 { MODIFIED_RECORD_HEADER_LEN } else { PCAP_RECORD_HEADER_LEN };
+        Ok(Self::Pcap { record_header_len, interface })
     }
 
     /// How much of a record [`Format::record_len`] needs.
     pub(super) fn prefix_len(&self) -> usize {
         match self {
-            Self::Pcap { .. } => PCAP_RECORD_HEADER_LEN,
+            Self::Pcap { record_header_len, .. } => *record_header_len,
             Self::Pcapng { .. } => SHORTEST_BLOCK,
+        }
+    }
+
+    /// Refuses a record that starts a pcapng section of an unknown layout.
+    pub(super) fn check_version(&self, record: &[u8]) -> Result<(), CaptureFault> {
+        let &Self::Pcapng { big_endian, .. } = self else { return Ok(()) };
+        if record.len() < 16 || word(record, 0, false) != SHB_MAGIC {
+            return Ok(());
+        }
+        let both = word(record, 12, big_endian);
+        let (high, low) = ((both >> 16) as u16, both as u16);
+        match if big_endian { (high, low) } else { (low, high) } {
+            // Some writers call 1.0 "1.2".
+            (1, 0 | 2) => Ok(()),
+            (major, minor) => Err(CaptureFault::SectionVersion { major, minor }),
         }
     }
 
     /// The whole length of the record that begins with `prefix`.
     pub(super) fn record_len(&mut self, prefix: &[u8]) -> Result<usize, &'static str> {
         match self {
-            Self::Pcap { big_endian, .. } => {
-                Ok(PCAP_RECORD_HEADER_LEN + word(prefix, 8, *big_endian) as usize)
+            Self::Pcap { record_header_len, interface } => {
+                Ok(*record_header_len + word(prefix, 8, interface.big_endian) as usize)
             }
             Self::Pcapng { big_endian, .. } => {
                 if word(prefix, 0, false) == SHB_MAGIC {
@@ -116,10 +154,10 @@ impl Format {
         record: &'a [u8],
     ) -> Result<Option<Packet<'a>>, &'static str> {
         match self {
-            Self::Pcap { big_endian, interface } => {
-                let field = |offset| word(record, offset, *big_endian);
+            Self::Pcap { record_header_len, interface } => {
+                let field = |offset| word(record, offset, interface.big_endian);
                 let ticks = u64::from(field(0)) * interface.ticks_per_second + u64::from(field(4));
-                Ok(Some(interface.packet(&record[PCAP_RECORD_HEADER_LEN..], field(12), ticks)))
+                Ok(Some(interface.packet(&record[*record_header_len..], field(12), ticks)))
             }
             Self::Pcapng { big_endian, interfaces } => parse_block(record, *big_endian, interfaces),
         }
@@ -162,7 +200,14 @@ fn parse_block<'a>(
             let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
             interfaces.push(Interface {
                 link_type: description.linktype.0 as u16,
+                big_endian,
                 snap_len: description.snaplen,
+                // The format counts bits here, but some writers count bytes.
+                fcs_len: match option(&description.options, INTERFACE_FCS_OPTION) {
+                    Some(&[bytes @ ..8]) => bytes.into(),
+                    Some(&[bits]) => u32::from(bits / 8),
+                    _ => 0,
+                },
                 ticks_per_second: base
                     .checked_pow(u32::from(resolution & 0x7f))
                     .ok_or("an interface has an impossible time resolution")?,
@@ -170,7 +215,12 @@ fn parse_block<'a>(
             });
         }
         Block::EnhancedPacket(packet) => {
-            let interface = interfaces.get(packet.if_id as usize).ok_or(NO_INTERFACE)?;
+            let mut interface = *interfaces.get(packet.if_id as usize).ok_or(NO_INTERFACE)?;
+            if let Some(flags @ [_, _, _, _]) = option(&packet.options, PACKET_FLAGS_OPTION)
+                && let fcs_len @ 1.. = word(flags, 0, big_endian) >> 5 & 0xf
+            {
+                interface.fcs_len = fcs_len;
+            }
             let data = &packet.data[..packet.packet_data().len()];
             let ticks = ticks(packet.ts_high, packet.ts_low);
             return Ok(Some(interface.packet(data, packet.origlen, ticks)));
@@ -185,6 +235,10 @@ fn parse_block<'a>(
         _ => {}
     }
     Ok(None)
+}
+
+fn option<'a>(options: &'a [PcapNGOption], code: u16) -> Option<&'a [u8]> {
+    options.iter().find(|option| option.code.0 == code)?.as_bytes().ok()
 }
 
 fn word(bytes: &[u8], offset: usize, big_endian: bool) -> u32 {

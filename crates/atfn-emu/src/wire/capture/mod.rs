@@ -1,5 +1,6 @@
 //! Capture files. Bytes (`input`) become packets (`format`), and those Ethernet frames (`link`).
 
+mod coalesced;
 mod format;
 mod input;
 mod link;

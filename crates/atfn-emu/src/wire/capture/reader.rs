@@ -24,9 +24,10 @@ pub struct Record<'a> {
 /// Reads a capture as Ethernet frames, one record at a time.
 ///
 /// It takes pcap in either byte order and time resolution and pcapng with any sections and
-/// interfaces, plain or gzipped, and tells them apart by their contents. Linux cooked, raw IP and
-/// loopback packets get an Ethernet header. Packets that a snap length cut are yielded as they were
-/// captured, with one warning through `tracing`.
+/// interfaces, plain or gzipped, and tells them apart by their contents. Packets of the other link
+/// types that carry IP get an Ethernet header, and a frame check sequence that the file declares is
+/// removed. Packets that a snap length cut are yielded as they were captured, with one warning
+/// through `tracing`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -49,6 +50,7 @@ pub struct CaptureReader {
     input: Input,
     format: Format,
     packets: u64,
+    skipped: u64,
     ended: bool,
     warned_of_cut: bool,
     frame: Vec<u8>,
@@ -58,7 +60,7 @@ pub struct CaptureReader {
 
 impl CaptureReader {
     /// The longest pcap record or pcapng block, headers included. It bounds the reader's memory.
-    pub const MAX_RECORD_LEN: usize = 16 << 20;
+    pub const MAX_RECORD_LEN: usize = crate::wire::error::MAX_RECORD_LEN;
 
     /// Opens the capture at `path`, or standard input for `-`. On a pipe it waits for the header.
     ///
@@ -79,6 +81,7 @@ impl CaptureReader {
                 input,
                 format,
                 packets: 0,
+                skipped: 0,
                 ended: false,
                 warned_of_cut: false,
                 frame: Vec::new(),
@@ -92,11 +95,11 @@ impl CaptureReader {
     ///
     /// # Errors
     ///
-    /// Where the file is damaged, ends in the middle of a record or has a packet of an unsupported
-    /// link type. All packets before that are yielded first, and none after.
+    /// Where the file is damaged, ends in the middle of a record or has a section of an unknown
+    /// version. All packets before that are yielded first, and none after.
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, Error> {
         loop {
-            match self.advance()? {
+            match self.advance(usize::MAX)? {
                 Poll::Ready(found) => return Ok(found.then(|| self.record())),
                 Poll::Pending => self.input.wait().map_err(|cause| self.error(cause.into()))?,
             }
@@ -108,12 +111,19 @@ impl CaptureReader {
         self.input.progress().map(|share| if self.ended { 1.0 } else { share })
     }
 
-    /// Moves to the next packet without blocking; `false` at the end.
-    pub(super) fn advance(&mut self) -> Result<Poll<bool>, Error> {
+    /// How many packets have been passed over because their link type is not supported, as on one
+    /// of several interfaces in a pcapng file.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// Moves to the next packet without blocking; `false` at the end. It is also pending after
+    /// `patience` bytes without a packet.
+    pub(super) fn advance(&mut self, patience: usize) -> Result<Poll<bool>, Error> {
         if self.ended {
             return Ok(Poll::Ready(false));
         }
-        let found = match self.read_packet() {
+        let found = match self.read_packet(patience) {
             Err(CaptureFault::Io(cause)) if cause.kind() == ErrorKind::WouldBlock => {
                 return Ok(Poll::Pending);
             }
@@ -153,10 +163,13 @@ impl CaptureReader {
         Error::Read { name: self.name.clone(), fault }
     }
 
-    fn read_packet(&mut self) -> Result<bool, CaptureFault> {
+    fn read_packet(&mut self, mut patience: usize) -> Result<bool, CaptureFault> {
         let packets = self.packets;
         let damaged = |reason| CaptureFault::Damaged { reason, packets };
         loop {
+            if patience == 0 {
+                return Err(CaptureFault::Io(ErrorKind::WouldBlock.into()));
+            }
             if !self.input.fill(self.format.prefix_len())? {
                 let clean_end = self.input.window().is_empty();
                 return clean_end.then_some(false).ok_or(CaptureFault::Truncated { packets });
@@ -168,10 +181,19 @@ impl CaptureReader {
             if !self.input.fill(len)? {
                 return Err(CaptureFault::Truncated { packets });
             }
-            let Some(packet) = self.format.parse(self.input.take(len)).map_err(damaged)? else {
+            patience = patience.saturating_sub(len);
+            let record = self.input.take(len);
+            self.format.check_version(record)?;
+            let Some(packet) = self.format.parse(record).map_err(damaged)? else { continue };
+            let converted = Link::of_type(packet.link_type)
+                .and_then(|link| link.write_frame(packet.data, packet.big_endian, &mut self.frame));
+            if let Err(fault) = converted {
+                if self.skipped == 0 {
+                    tracing::warn!("{}: skipping packets, since {fault}", self.name);
+                }
+                self.skipped += 1;
                 continue;
-            };
-            Link::of_type(packet.link_type)?.write_frame(packet.data, &mut self.frame);
+            }
             self.timestamp = packet.timestamp;
             self.bytes_cut = (packet.original_len as usize).saturating_sub(packet.data.len());
             self.packets += 1;
