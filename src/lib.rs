@@ -84,3 +84,7 @@ struct Readme;
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+fn invalid(object: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidInput, object, cause)
+}

@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long)]
     ordered: bool,
 
-    /// The longest payload of a frame, up to 9000
+    /// The longest payload of a frame, up to 9216
     #[arg(long, value_name = "BYTES", default_value_t = 1500)]
     mtu: usize,
 

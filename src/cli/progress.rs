@@ -48,7 +48,7 @@ fn line(before: &Report, now: &Report) -> String {
 /// What the user can do about the drops of a run.
 pub(super) fn hints(report: &Report) -> impl Iterator<Item = String> {
     let remedies = [
-        ("rx_oversize", "were longer than the MTU allows; raise it with --mtu, up to 9000"),
+        ("rx_oversize", "were longer than the MTU allows; raise it with --mtu, up to 9216"),
         ("rx_ring_full", "found the receive ring full; try more --workers or --ring-size"),
     ];
     remedies.into_iter().filter_map(|(cause, remedy)| {

@@ -18,7 +18,7 @@ pub use atfn_emu::*;
 
 use self::device::Adapter;
 pub(crate) use self::options::{Options, build_all};
-use crate::port::PortName;
+use crate::PortName;
 use crate::{Device, Error, ErrorKind, FlowDirector, Pool, Port, PortConfig, Result, lock};
 
 /// A software NIC that a driver can open. Clones refer to the same one.

@@ -11,8 +11,8 @@ use atfn_emu::wire::{CaptureSource, CaptureWriter, Generator, Tap, ensure_distin
 use atfn_emu::{Chip, Nic, NicBuilder};
 
 use super::SoftNic;
-use crate::port::{PortName, invalid};
 use crate::{Error, ErrorKind, Result};
+use crate::{PortName, invalid};
 
 const KNOWN: &[&str] =
     &["rx_pcap", "tx_pcap", "loop", "gen", "flows", "count", "rate", "tap", "steering", "release"];

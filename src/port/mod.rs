@@ -1,16 +1,14 @@
 //! Ports by name.
 
-mod linux;
-mod name;
 mod simulation;
 
 use std::ffi::OsStr;
 
-pub(crate) use self::name::{PortName, invalid};
 pub(crate) use self::simulation::{Simulation, Supply};
 #[cfg(feature = "emu")]
 use crate::emu;
-use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
+pub(crate) use crate::invalid;
+use crate::{Pool, Port, PortConfig, PortName, Result};
 
 /// Opens a port of any kind by its name.
 ///
@@ -19,6 +17,7 @@ use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
 /// | `0000:03:00.0`, `03:00.0` | An 82599 or X710 through VFIO |
 /// | `af_packet:eth0`, `af_xdp:eth0` | A Linux interface |
 /// | `emu:82599`, `emu:x710` | The real driver on the software NIC, stepped by a shared thread |
+/// | `PREFIX:...` | A kind that the program has added with [`add_port_kind`](crate::add_port_kind) |
 ///
 /// Options follow after commas, as in `emu:82599,rx_pcap=in.pcap,loop=10`; `docs/ports.md` lists
 /// them.
@@ -50,7 +49,7 @@ pub fn open(name: impl AsRef<OsStr>, pool: &Pool, config: &PortConfig) -> Result
 
 /// What a name stands for.
 pub(crate) enum Target {
-    /// A card or a Linux interface.
+    /// Anything but a software NIC.
     Live(PortName),
     #[cfg(feature = "emu")]
     Emu(Box<emu::Options>),
@@ -68,30 +67,11 @@ pub(crate) type Opened = (Port, Option<Box<dyn Simulation>>);
 impl Target {
     pub fn parse(name: &OsStr) -> Result<Self> {
         let name = PortName::parse(name)?;
-        match name.label.split_once(':') {
-            #[cfg(feature = "emu")]
-            Some(("emu", _)) => Ok(Self::Emu(Box::new(emu::Options::parse(name)?))),
-            #[cfg(not(feature = "emu"))]
-            Some(("emu", _)) => Err(Error::new(
-                ErrorKind::Unsupported,
-                name.label,
-                "this build has no software NIC",
-            )
-            .with_remedy("turn on the `emu` feature of ixy-nf")),
-            Some(("af_packet" | "af_xdp", _)) => Ok(Self::Live(name)),
-            Some((bus, rest)) if u32::from_str_radix(bus, 16).is_ok() && rest.contains('.') => {
-                Ok(Self::Live(name))
-            }
-            _ => Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("`{}`", name.label),
-                "unknown port",
-            )
-            .with_remedy(
-                "name a PCI address such as 0000:03:00.0, af_packet:INTERFACE, \
-                     af_xdp:INTERFACE, emu:82599 or emu:x710",
-            )),
+        #[cfg(feature = "emu")]
+        if name.label.starts_with("emu:") {
+            return Ok(Self::Emu(Box::new(emu::Options::parse(name)?)));
         }
+        Ok(Self::Live(name))
     }
 
     pub fn is_af_packet(&self) -> bool {
@@ -126,7 +106,7 @@ impl Target {
             by_hand(nic)
         };
         let ports = targets.into_iter().map(|target| match target {
-            Self::Live(name) => Ok((open_kind(name, pool, config)?, None)),
+            Self::Live(name) => Ok((name.open(pool, config)?, None)),
             #[cfg(feature = "emu")]
             Self::Emu(_) => simulated(nics.next().expect("one was built for each")),
             #[cfg(feature = "emu")]
@@ -135,13 +115,5 @@ impl Target {
             Self::ByHand(nic) => by_hand(nic),
         });
         ports.collect()
-    }
-}
-
-fn open_kind(name: PortName, pool: &Pool, config: &PortConfig) -> Result<Port> {
-    match name.label.split_once(':') {
-        Some(("af_packet", _)) => linux::open_af_packet(name, pool, config),
-        Some(("af_xdp", _)) => linux::open_af_xdp(name, pool, config),
-        _ => name.finish(&[]).and_then(|()| ixy_corec::open_pci(&name.label, pool, config)),
     }
 }

@@ -180,7 +180,7 @@ impl RunnerBuilder {
         self
     }
 
-    /// The longest payload of a frame, up to 9,000 bytes. Default 1,500.
+    /// The longest payload of a frame, up to 9,216 bytes. Default 1,500.
     pub fn mtu(mut self, mtu: usize) -> Self {
         self.mtu = mtu;
         self

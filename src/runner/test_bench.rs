@@ -12,8 +12,8 @@ use super::report::{Failure, Report};
 use super::shared::{Clock, Shared};
 use super::worker::Worker;
 use crate::emu::SoftNic;
-use crate::port::{PortName, invalid};
 use crate::{PortControl, Result, lock};
+use crate::{PortName, invalid};
 
 /// Long enough for a chip to write back every descriptor that it has held back.
 const SETTLING_TIME: Duration = Duration::from_millis(1);

@@ -48,7 +48,7 @@ fn bad_arguments() {
         ("--cores 1-0", "--cores"),
         ("--cores 1000", "core 1000"),
         ("--poll sometimes", "--poll"),
-        ("--mtu 9001", "MTU"),
+        ("--mtu 9217", "MTU"),
         ("--mtu 0", "MTU"),
         ("--ring-size 100", "100"),
         ("--ring-size 18446744073709551615", "slots"),

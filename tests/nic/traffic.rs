@@ -74,7 +74,7 @@ fn vlan_tags_stay_in_the_frame(chip: Chip) {
 }
 
 fn jumbo_frames_pass_and_longer_ones_are_counted(chip: Chip) {
-    for mtu in [576, 1500, 2026, 4000, 9000] {
+    for mtu in [576, 1500, 2026, 4000, 9001, 9216] {
         let pool = Pool::builder().mtu(mtu).buffers(1024).build().unwrap();
         let mut rig = Card::with_pool(model(chip), pool).open(&PortConfig::default());
         let longest = plain(mtu + 14);

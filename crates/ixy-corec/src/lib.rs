@@ -13,14 +13,17 @@ mod offload;
 mod ownership;
 mod port;
 mod ring;
+mod sync;
 
 pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, PoolBuilder};
 pub use bus::{Caller, Device, pci};
 pub use drivers::{
-    AfPacketConfig, AfXdpConfig, Batching, Flow, open_af_packet, open_af_xdp, open_device, open_pci,
+    AfPacketConfig, AfXdpConfig, Arrivals, Batching, CustomPort, Flow, PortName, add_port_kind,
+    open_af_packet, open_af_xdp, open_custom, open_device, open_pci,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use port::{
-    Claim, Counters, Drops, FlowAction, FlowDirector, FlowRule, Link, MacAddress, Port, PortConfig,
-    PortControl, QueueId, Rss, RssFields, RxQueue, Simd, TxQueue,
+    Capabilities, Counters, Drops, FlowAction, FlowDirector, FlowRule, Link, MacAddress, Port,
+    PortConfig, PortControl, Rss, RssFields, RxQueue, Simd, TxQueue,
 };
+pub use ring::{Claim, QueueId};

@@ -1,9 +1,9 @@
 //! One thread's stack of free buffers, which keeps the shared list off the data path.
 #![allow(unsafe_code)]
 
-use super::{BLOCK, Batch, Pool};
+use super::{BLOCK, Columns, Pool};
 
-const ROOM: usize = Cache::limit(Batch::CAPACITY);
+const ROOM: usize = Cache::limit(Columns::CAPACITY);
 
 /// Owns ordinary buffers of one pool.
 pub(crate) struct Cache {
@@ -44,9 +44,10 @@ impl Cache {
     #[inline(never)]
     fn refill(&mut self, count: usize) -> usize {
         while self.len < count && self.len + BLOCK <= self.limit {
-            let Some(block) = self.pool.store().take_block() else { break };
-            self.buffers[self.len..][..BLOCK].copy_from_slice(&block.buffers);
-            self.len += block.len;
+            match self.pool.store().take_block(&mut self.buffers[self.len..][..BLOCK]) {
+                0 => break,
+                taken => self.len += taken,
+            }
         }
         self.len.min(count)
     }

@@ -1,9 +1,9 @@
 //! A batch's entries as parallel arrays, which vector instructions fill and read.
 
-use super::{Batch, Entry};
+use super::Entry;
 
 /// One line more than a batch holds, so that the columns start in different cache sets.
-const ROWS: usize = Batch::CAPACITY + 16;
+const ROWS: usize = Columns::CAPACITY + 16;
 
 /// The fields of [`Entry`], a column each.
 #[repr(C, align(64))]
@@ -25,6 +25,9 @@ pub(crate) struct Notes {
 }
 
 impl Columns {
+    /// The most rows that are ever in use.
+    pub const CAPACITY: usize = 256;
+
     pub(super) fn new() -> Box<Self> {
         let notes = Notes {
             buffer: [0; ROWS],

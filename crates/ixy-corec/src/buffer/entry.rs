@@ -3,20 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use crate::drivers::{Format, I40e, Ixgbe};
-
-/// What a port found when it checked a received frame's checksum.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Checksum {
-    /// It was not checked, or the frame has none.
-    #[default]
-    Unknown,
-    /// It is right.
-    Good,
-    /// It is wrong.
-    Bad,
-}
+use super::status::{self, Checksum, Findings};
 
 /// Bits above the length in [`Entry::len`]. Any of them makes the word too large for a transmit
 /// queue's fast path, so that one comparison finds every frame that needs care.
@@ -30,18 +17,6 @@ pub(crate) mod flag {
     pub const LARGE: u32 = 1 << 22;
 }
 
-/// Bits of [`Entry::status`]. The rest are the source's own, and are decoded only on demand.
-pub(crate) mod status {
-    /// Where the frame came from; zero for one that was made here.
-    pub const SOURCE: u32 = 3 << 16;
-    pub const IXGBE: u32 = 1 << 16;
-    pub const I40E: u32 = 2 << 16;
-    pub const LINUX: u32 = 3 << 16;
-    pub const HAS_ARRIVAL: u32 = 1 << 18;
-    pub(super) const LINUX_HAS_HASH: u32 = 1;
-    pub(super) const LINUX_CHECKED: u32 = 2;
-}
-
 /// One row of a batch. Copying it does not copy the ownership of its buffer.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Entry {
@@ -50,6 +25,7 @@ pub(crate) struct Entry {
     pub start: u32,
     /// The length, and [`flag`]s.
     pub len: u32,
+    /// See [`status`].
     pub status: u32,
     pub hash: u32,
     pub segment_size: u16,
@@ -58,14 +34,14 @@ pub(crate) struct Entry {
     pub arrival: u64,
 }
 
-/// What a Linux port knows about a frame that it received.
+/// What a port that has no descriptors knows about a frame that it received.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Received {
     pub id: u64,
     pub hash: Option<u32>,
     /// From [`Entry::now`].
     pub arrival: Option<u64>,
-    /// The kernel vouches for the transport checksum.
+    /// The sender or the kernel vouches for the transport checksum.
     pub checked: bool,
     /// The checksums are still to be filled in.
     pub unfinished: bool,
@@ -91,9 +67,9 @@ impl Entry {
             len: self.len
                 | bit(notes.unfinished || coalesced, flag::CHECKSUMS)
                 | bit(coalesced, flag::COALESCED),
-            status: status::LINUX
-                | bit(notes.hash.is_some(), status::LINUX_HAS_HASH)
-                | bit(notes.checked, status::LINUX_CHECKED)
+            status: status::PLAIN
+                | bit(notes.hash.is_some(), status::PLAIN_HAS_HASH)
+                | bit(notes.checked, status::PLAIN_CHECKED)
                 | bit(notes.arrival.is_some(), status::HAS_ARRIVAL),
             hash: notes.hash.unwrap_or(0),
             segment_size: notes.segment_size.unwrap_or(0),
@@ -121,7 +97,7 @@ impl Entry {
 
     #[inline]
     pub(super) fn id(self) -> Option<u64> {
-        (self.status & status::SOURCE != 0).then_some(self.id)
+        (self.status & status::FORMAT != 0).then_some(self.id)
     }
 
     #[inline]
@@ -132,22 +108,13 @@ impl Entry {
 
     #[inline]
     pub(super) fn rss_hash(self) -> Option<u32> {
-        let valid = match self.status & status::SOURCE {
-            status::IXGBE => Ixgbe::has_hash(self.status),
-            status::I40E => I40e::has_hash(self.status),
-            _ => self.status & status::LINUX_HAS_HASH != 0,
-        };
-        valid.then_some(self.hash)
+        Findings::of(self.status).has_hash.then_some(self.hash)
     }
 
     /// The IP header's and the transport's.
     #[inline]
     pub(super) fn checksums(self) -> (Checksum, Checksum) {
-        match self.status & status::SOURCE {
-            status::IXGBE => Ixgbe::checksums(self.status),
-            status::I40E => I40e::checksums(self.status),
-            _ if self.status & status::LINUX_CHECKED != 0 => (Checksum::Unknown, Checksum::Good),
-            _ => (Checksum::Unknown, Checksum::Unknown),
-        }
+        let Findings { ip, transport, .. } = Findings::of(self.status);
+        (ip, transport)
     }
 }

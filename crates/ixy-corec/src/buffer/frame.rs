@@ -66,9 +66,29 @@ impl Base {
     }
 }
 
+impl Pool {
+    /// A frame of `len` zeros. [`Batch::push_zeroed`](crate::Batch::push_zeroed) is faster, since it has a cache.
+    ///
+    /// # Errors
+    ///
+    /// If no buffer is free, or none is that long.
+    pub fn frame(&self, len: usize) -> Result<Frame> {
+        Frame::new(self, len, |bytes| bytes.fill(0))
+    }
+
+    /// A frame that holds a copy of `bytes`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`frame`](Self::frame).
+    pub fn frame_from(&self, bytes: &[u8]) -> Result<Frame> {
+        Frame::new(self, bytes.len(), |frame| frame.copy_from_slice(bytes))
+    }
+}
+
 impl Frame {
     /// `fill` must write every byte.
-    pub(super) fn new(pool: &Pool, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self> {
+    fn new(pool: &Pool, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self> {
         let store = pool.store();
         let buffer = store.take_one(len).ok_or_else(|| store.shortage(len))?;
         let mut frame = Self { pool: pool.clone(), entry: Entry::new(store, buffer, len) };

@@ -8,16 +8,19 @@ mod cache;
 mod columns;
 mod entry;
 mod frame;
+mod free_list;
 mod pool;
+pub(crate) mod status;
 mod store;
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests;
 
 pub use batch::{Batch, Destination};
 pub(crate) use cache::Cache;
 pub(crate) use columns::Columns;
-pub use entry::Checksum;
-pub(crate) use entry::{Entry, Received, flag, status};
+pub(crate) use entry::{Entry, Received, flag};
 pub use frame::{Frame, FrameMut, FrameRef};
+pub(crate) use free_list::BLOCK;
 pub use pool::{Pool, PoolBuilder};
-pub(crate) use store::{BLOCK, ETHERNET_HEADER, Store};
+pub use status::Checksum;
+pub(crate) use store::{ETHERNET_HEADER, Store};

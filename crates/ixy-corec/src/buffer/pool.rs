@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Batch, Frame, Store};
+use super::store::Store;
 use crate::{Error, ErrorKind, Result};
 
 /// Packet buffers that ports and threads share. Clones are handles to the same pool.
@@ -26,31 +26,6 @@ impl Pool {
     /// Starts from the default settings.
     pub fn builder() -> PoolBuilder {
         PoolBuilder { mtu: 1500, headroom: 128, buffers: 8192, large_buffers: 0 }
-    }
-
-    /// An empty batch, which each receive fills with up to `burst` frames.
-    ///
-    /// `burst` is brought into the range from 1 to [`Batch::CAPACITY`].
-    pub fn batch(&self, burst: usize) -> Batch {
-        Batch::new(self.clone(), burst)
-    }
-
-    /// A frame of `len` zeros. [`Batch::push_zeroed`] is faster, since it has a cache.
-    ///
-    /// # Errors
-    ///
-    /// If no buffer is free, or none is that long.
-    pub fn frame(&self, len: usize) -> Result<Frame> {
-        Frame::new(self, len, |bytes| bytes.fill(0))
-    }
-
-    /// A frame that holds a copy of `bytes`.
-    ///
-    /// # Errors
-    ///
-    /// As for [`frame`](Self::frame).
-    pub fn frame_from(&self, bytes: &[u8]) -> Result<Frame> {
-        Frame::new(self, bytes.len(), |frame| frame.copy_from_slice(bytes))
     }
 
     /// The longest payload of the pool's ports. The Ethernet header and two VLAN tags are on top.
@@ -77,18 +52,6 @@ impl Pool {
     pub(crate) fn store(&self) -> &Store {
         &self.0
     }
-
-    /// Refuses a batch that belongs to another pool.
-    #[inline]
-    pub(crate) fn expect_own(&self, batch: &Batch) -> Result<()> {
-        if self == batch.pool() { Ok(()) } else { Err(foreign_batch()) }
-    }
-}
-
-#[cold]
-fn foreign_batch() -> Error {
-    Error::new(ErrorKind::ForeignPool, "batch", "it belongs to another pool")
-        .with_remedy("use one pool for all ports, or copy the frames with `Batch::push`")
 }
 
 /// Two handles are equal if they lead to the same pool.
@@ -122,7 +85,7 @@ pub struct PoolBuilder {
 }
 
 impl PoolBuilder {
-    /// The longest payload, from 68 to 9000 bytes. Default 1500.
+    /// The longest payload, from 68 to 9216 bytes. Default 1500.
     pub fn mtu(self, mtu: usize) -> Self {
         Self { mtu, ..self }
     }
@@ -135,7 +98,7 @@ impl PoolBuilder {
     /// How many frames can exist at once. Default 8192.
     ///
     /// Allow [`PortConfig::buffers`](crate::PortConfig::buffers) for each port and
-    /// [`Batch::buffers`] for each batch.
+    /// [`Batch::buffers`](crate::Batch::buffers) for each batch.
     pub fn buffers(self, buffers: usize) -> Self {
         Self { buffers, ..self }
     }
@@ -151,7 +114,7 @@ impl PoolBuilder {
     ///
     /// If a setting is out of range, or the memory cannot be had.
     pub fn build(self) -> Result<Pool> {
-        within("an MTU", self.mtu, 68..=9000)?;
+        within("an MTU", self.mtu, 68..=9216)?;
         within("a headroom", self.headroom, 0..=1024)?;
         within("a buffer count", self.buffers, 1..=2_000_000)?;
         let store = Store::new(self.mtu, self.headroom, self.buffers, self.large_buffers)?;

@@ -6,25 +6,18 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
-use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
 
+use super::free_list::{BLOCK, FreeList};
 use crate::memory::Region;
 use crate::{Error, ErrorKind, Result};
 
-/// Buffers move between rings, caches and the pool this many at a time.
-pub(crate) const BLOCK: usize = 32;
 pub(crate) const ETHERNET_HEADER: usize = 14;
 const VLAN_TAG: usize = 4;
 const CRC: usize = 4;
 const CACHE_LINE: usize = 64;
 /// The largest IPv6 packet behind a header and two tags.
 const LARGE_FRAME: usize = 65_535 + 40 + ETHERNET_HEADER + 2 * VLAN_TAG;
-
-pub(super) struct Block {
-    pub len: usize,
-    pub buffers: [u32; BLOCK],
-}
 
 /// A buffer is named by the offset at which its frames start, which is after its headroom.
 pub(crate) struct Store {
@@ -37,8 +30,8 @@ pub(crate) struct Store {
     /// Large buffers lie from this offset on.
     large_start: usize,
     capacity: usize,
-    free: ArrayQueue<Block>,
-    free_large: ArrayQueue<u32>,
+    free: FreeList,
+    free_large: FreeList,
     /// For reports only: it lags behind the lists.
     available: CachePadded<AtomicIsize>,
 }
@@ -71,15 +64,14 @@ impl Store {
             large_stride,
             large_start,
             capacity: small + large,
-            // Room for every buffer to come back alone.
-            free: ArrayQueue::new(small),
-            free_large: ArrayQueue::new(large.max(1)),
+            free: FreeList::new(small, headroom as u32, stride as u32),
+            free_large: FreeList::new(large, (large_start + headroom) as u32, large_stride as u32),
             available: CachePadded::default(),
         };
         let names: Vec<_> = (0..small).map(|index| (index * stride + headroom) as u32).collect();
         // SAFETY: the buffers are new, so nobody else has them.
         unsafe {
-            store.give(&names);
+            names.chunks(BLOCK).rev().for_each(|block| store.give(block));
             for index in 0..large {
                 store.give_one((large_start + index * large_stride + headroom) as u32);
             }
@@ -158,23 +150,22 @@ impl Store {
         start..start + if self.is_large(buffer) { self.large_stride } else { self.stride }
     }
 
-    pub(super) fn take_block(&self) -> Option<Block> {
-        let block = self.free.pop()?;
-        self.available.fetch_sub(block.len.cast_signed(), Relaxed);
-        Some(block)
+    /// Hands over up to a block of ordinary buffers, and says how many.
+    pub(super) fn take_block(&self, buffers: &mut [u32]) -> usize {
+        let taken = self.free.pop(buffers);
+        self.available.fetch_sub(taken.cast_signed(), Relaxed);
+        taken
     }
 
     /// Takes a buffer that holds `len` bytes, without a cache.
     pub(super) fn take_one(&self, len: usize) -> Option<u32> {
-        if len > self.small_len() {
-            let buffer = (len <= self.max_len()).then(|| self.free_large.pop())??;
-            self.available.fetch_sub(1, Relaxed);
-            return Some(buffer);
+        let list = if len > self.small_len() { &self.free_large } else { &self.free };
+        let mut buffer = [0];
+        if len > self.max_len() || list.pop(&mut buffer) == 0 {
+            return None;
         }
-        let block = self.take_block()?;
-        // SAFETY: the block was just taken, and only its first buffer is kept.
-        unsafe { self.give(&block.buffers[1..block.len]) };
-        Some(block.buffers[0])
+        self.available.fetch_sub(1, Relaxed);
+        Some(buffer[0])
     }
 
     /// Frees ordinary buffers.
@@ -184,9 +175,7 @@ impl Store {
     /// They must be this pool's, and the caller must own them and use them no more.
     pub unsafe fn give(&self, buffers: &[u32]) {
         for chunk in buffers.chunks(BLOCK) {
-            let mut block = Block { len: chunk.len(), buffers: [0; BLOCK] };
-            block.buffers[..chunk.len()].copy_from_slice(chunk);
-            assert!(self.free.push(block).is_ok(), "a buffer was freed twice");
+            self.free.push(chunk);
             self.available.fetch_add(chunk.len().cast_signed(), Relaxed);
         }
     }
@@ -198,7 +187,7 @@ impl Store {
     /// As for [`give`](Self::give).
     pub unsafe fn give_one(&self, buffer: u32) {
         if self.is_large(buffer) {
-            assert!(self.free_large.push(buffer).is_ok(), "a buffer was freed twice");
+            self.free_large.push(&[buffer]);
             self.available.fetch_add(1, Relaxed);
         } else {
             // SAFETY: the caller's promise.
@@ -221,7 +210,7 @@ impl Store {
     }
 }
 
-/// The 82599 counts buffer sizes in kilobytes.
+/// Devices take the size of a buffer in units of up to a kilobyte.
 fn device_len(mtu: usize) -> usize {
     (mtu + ETHERNET_HEADER + 2 * VLAN_TAG + CRC).next_multiple_of(1024).max(2048)
 }

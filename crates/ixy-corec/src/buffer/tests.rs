@@ -24,7 +24,7 @@ fn settings_out_of_range_are_refused() {
     let builder = Pool::builder;
     for builder in [
         builder().mtu(67),
-        builder().mtu(9001),
+        builder().mtu(9217),
         builder().headroom(1025),
         builder().buffers(0),
         builder().buffers(usize::MAX),

@@ -1,11 +1,55 @@
 //! What each kind of port supplies. The public types check the batch's pool before they call it.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Batch, Counters, Error, ErrorKind, FlowRule, Link, MacAddress, Result, Rss};
+use super::config::Rss;
+use super::flow_rules::FlowRule;
+use super::state::PortState;
+use super::status::{Capabilities, Counters, MacAddress};
+use crate::{Batch, Result};
+
+/// All that a driver hands over to make a [`Port`](super::Port).
+pub(crate) struct PortParts {
+    pub state: Arc<PortState>,
+    pub traits: Traits,
+    pub driver: Box<dyn Driver>,
+    /// What the driver has set up so far.
+    pub filters: Filters,
+    /// `None` for a port without a thread, such as a model that is stepped by hand.
+    pub watch: Option<Watch>,
+    pub rx: Vec<Arc<dyn RxBackend>>,
+    pub tx: Vec<Box<dyn TxBackend>>,
+}
+
+/// What never changes about a port.
+#[derive(Default)]
+pub(crate) struct Traits {
+    pub capabilities: Capabilities,
+    pub numa_node: Option<u32>,
+    /// The device runs on while the port is stopped, so it still has a link and takes settings.
+    pub outlives_stop: bool,
+}
+
+/// When the port's thread calls [`Driver::inspect`], besides when it is asked for attention.
+pub(crate) struct Watch {
+    /// While this is readable.
+    pub events: OwnedFd,
+    /// After this long without a call.
+    pub interval: Option<Duration>,
+}
+
+/// Which frames a port accepts besides those for its own address.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Filters {
+    pub promiscuous: bool,
+    pub addresses: Vec<MacAddress>,
+}
 
 pub(crate) trait RxBackend: Send + Sync {
-    /// Adds up to `batch.wanted()` frames and sets the claim. Returns how many it added.
+    /// Adds up to `batch.wanted()` frames and sets the claim. Returns how many it added. Takes no
+    /// lock, and neither does any other method here.
     fn recv(&self, batch: &mut Batch) -> Result<usize>;
 
     /// The number of slots, a power of two.
@@ -29,40 +73,52 @@ pub(crate) trait TxBackend: Send {
     fn reclaim(&mut self, batch: &mut Batch) -> Result<usize>;
 }
 
-pub(crate) trait ControlBackend: Send + Sync {
-    fn name(&self) -> &str;
+/// The control plane of one kind of port. It is called by one thread at a time, never by a queue.
+///
+/// It is dropped after the port's last queue, and must end all DMA then.
+pub(crate) trait Driver: Send {
+    /// The device and the way it is driven, in a line.
     fn describe(&self) -> String;
-    fn mac_address(&self) -> MacAddress;
-    fn link(&self) -> Result<Link>;
 
-    /// Also works on a failed or stopped port.
-    fn counters(&self) -> Counters;
+    /// Consumes the [`Watch`]'s events, looks for faults, and brings the state's link, address and
+    /// MTU up to date. It is also called on a failed port. An error fails the port.
+    fn inspect(&mut self) -> Result<()>;
 
-    fn set_promiscuous(&self, on: bool) -> Result<()>;
-
-    /// Starts or stops accepting frames for `address`.
-    fn set_accepted(&self, address: MacAddress, accepted: bool) -> Result<()>;
-
-    fn check(&self) -> Result<()>;
-    fn stop_receiving(&self) -> Result<()>;
-    fn stop(&self) -> Result<()>;
-    fn reset(&self) -> Result<()>;
-
-    fn set_rss(&self, _rss: &Rss) -> Result<()> {
-        Err(Error::new(ErrorKind::Unsupported, self.name(), "its RSS belongs to the kernel")
-            .with_remedy("set it with `ethtool -X`"))
+    /// Brings the state's link up to date, for a port without a thread.
+    fn read_link(&mut self) -> Result<()> {
+        Ok(())
     }
 
-    fn set_flow_rules(&self, _rules: &[FlowRule]) -> Result<()> {
-        Err(Error::new(ErrorKind::Unsupported, self.name(), "its flow rules belong to the kernel")
-            .with_remedy("set them with `ethtool -N`"))
-    }
+    /// The state's counters, with what only the device knows. Also works on a failed port.
+    fn counters(&mut self) -> Counters;
 
-    fn registers(&self) -> Vec<(String, u32)> {
-        Vec::new()
-    }
+    fn set_filters(&mut self, filters: &Filters) -> Result<()>;
 
-    fn numa_node(&self) -> Option<u32> {
+    /// Lets no more frames in, until a restart.
+    fn stop_receiving(&mut self) -> Result<()>;
+
+    /// Follows a failure, for a driver whose transmit queues do not look at the port's health.
+    fn on_failure(&mut self) {}
+
+    /// Ends all traffic, and counts what is left in the rings. With `drain`, queued frames first
+    /// get a moment to leave.
+    fn stop(&mut self, drain: bool) -> Result<()>;
+
+    /// Brings the port up again from any state, with the settings that it had, and ends with
+    /// [`PortState::recover`].
+    fn restart(&mut self) -> Result<()>;
+
+    /// `None` if this kind of port has no RSS.
+    fn set_rss(&mut self, _rss: &Rss) -> Option<Result<()>> {
         None
+    }
+
+    /// `None` if this kind of port has no flow rules.
+    fn set_flow_rules(&mut self, _rules: &[FlowRule]) -> Option<Result<()>> {
+        None
+    }
+
+    fn registers(&mut self) -> Vec<(String, u32)> {
+        Vec::new()
     }
 }

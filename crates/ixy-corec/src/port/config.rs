@@ -1,6 +1,7 @@
 //! How a port is set up.
 
-use crate::{Error, ErrorKind, FlowDirector, Result};
+use super::flow_rules::FlowDirector;
+use crate::{Error, ErrorKind, Result};
 
 /// Settings for opening a port. The MTU is the pool's.
 ///
@@ -45,6 +46,16 @@ impl PortConfig {
     pub fn buffers(&self) -> usize {
         let rx = self.rx_queues.saturating_mul(self.rx_ring_size);
         rx.saturating_add(self.tx_queues.saturating_mul(self.tx_ring_size))
+    }
+
+    /// Refuses what only a card can do.
+    pub(crate) fn refuse_card_features(&self, port: &str) -> Result<()> {
+        let setting = match self {
+            Self { loopback: true, .. } => "only a NIC has a loopback mode",
+            Self { flow_director: FlowDirector::Off, .. } => return Ok(()),
+            _ => "only an 82599 has Flow Director",
+        };
+        Err(Error::new(ErrorKind::Unsupported, port, setting).with_remedy("turn it off"))
     }
 
     /// Refuses what no kind of port can do.

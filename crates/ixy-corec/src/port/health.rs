@@ -1,18 +1,20 @@
 //! A port's failure, which its queues report.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
-use crate::{Error, ErrorKind, Result};
+use arc_swap::ArcSwapOption;
+
+use crate::{Error, Result};
 
 #[derive(Default)]
 pub(crate) struct Health {
     failed: AtomicBool,
-    error: Mutex<Option<Error>>,
+    error: ArcSwapOption<Error>,
 }
 
 impl Health {
-    /// One load while all is well.
+    /// One load while all is well, and no lock when it is not.
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.failed.load(Ordering::Acquire) { self.failure() } else { Ok(()) }
@@ -20,25 +22,19 @@ impl Health {
 
     #[cold]
     fn failure(&self) -> Result<()> {
-        self.error.lock().unwrap_or_else(PoisonError::into_inner).clone().map_or(Ok(()), Err)
+        self.error.load().as_deref().cloned().map_or(Ok(()), Err)
     }
 
-    /// Fails the port, unless it has failed already.
-    pub fn fail(&self, error: Error) {
-        let mut first = self.error.lock().unwrap_or_else(PoisonError::into_inner);
-        first.get_or_insert(error);
-        self.failed.store(true, Ordering::Release);
+    /// Fails the port, unless it has failed already. Returns whether this is its first failure.
+    pub(super) fn fail(&self, error: Error) -> bool {
+        let before = self.error.compare_and_swap(&None::<Arc<Error>>, Some(Arc::new(error)));
+        self.failed.store(true, Ordering::SeqCst);
+        before.is_none()
     }
 
-    /// Fails the port because it was stopped.
-    pub fn stop(&self, name: &str) {
-        let error = Error::new(ErrorKind::Stopped, name, "the port has been stopped");
-        self.fail(error.with_remedy("reset it to use it again"));
-    }
-
-    pub fn clear(&self) {
-        let mut error = self.error.lock().unwrap_or_else(PoisonError::into_inner);
-        *error = None;
-        self.failed.store(false, Ordering::Release);
+    pub(super) fn clear(&self) {
+        // In this order, a failure at the same moment cannot be stored without its flag.
+        self.failed.store(false, Ordering::SeqCst);
+        self.error.store(None);
     }
 }

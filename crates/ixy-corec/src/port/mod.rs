@@ -1,96 +1,31 @@
-//! Ports and their queues, whatever is behind them.
+//! Ports and their queues, and the core that every kind of port shares. Nothing here names a driver.
+//!
+//! A driver keeps a [`PortState`], which its queues update without a lock, and hands
+//! [`PortParts`] to [`Port::new`]. The core then supplies the lock around the control plane, the
+//! watching thread, and the order of steps in a failure, a stop and a reset.
 
 mod backend;
-mod claim;
+mod bell;
 mod config;
 mod control;
+mod counting;
 mod flow_rules;
 mod health;
+mod open_port;
 mod queue;
+mod state;
 mod status;
+mod supervisor;
+mod watcher;
 
-use std::sync::Arc;
-
-pub(crate) use backend::{ControlBackend, RxBackend, TxBackend};
-pub use claim::{Claim, QueueId};
+pub(crate) use backend::{Driver, Filters, PortParts, RxBackend, Traits, TxBackend, Watch};
+pub(crate) use bell::Bell;
 pub use config::{PortConfig, Rss, RssFields, Simd};
 pub use control::PortControl;
 pub(crate) use flow_rules::RuleKey;
 pub use flow_rules::{FlowAction, FlowDirector, FlowRule};
-pub(crate) use health::Health;
+pub use open_port::Port;
 pub use queue::{RxQueue, TxQueue};
+pub(crate) use state::PortState;
 pub(crate) use status::cause;
-pub use status::{Counters, Drops, Link, MacAddress};
-
-use crate::{Error, ErrorKind, Pool, Result};
-
-/// An open port, which hands out its queues and its control handle.
-///
-/// It closes when it and all of those have been dropped.
-#[derive(Debug)]
-pub struct Port {
-    control: PortControl,
-    rx: Vec<RxQueue>,
-    tx: Vec<Option<TxQueue>>,
-}
-
-impl Port {
-    pub(crate) fn new(
-        pool: &Pool,
-        control: Arc<dyn ControlBackend>,
-        rx: Vec<Arc<dyn RxBackend>>,
-        tx: Vec<Box<dyn TxBackend>>,
-    ) -> Self {
-        Self {
-            control: PortControl(control),
-            rx: rx.into_iter().map(|queue| RxQueue::new(queue, pool.clone())).collect(),
-            tx: tx.into_iter().map(|queue| Some(TxQueue::new(queue, pool.clone()))).collect(),
-        }
-    }
-
-    /// A handle to the port's address, link, counters and filters.
-    pub fn control(&self) -> PortControl {
-        self.control.clone()
-    }
-
-    /// How many receive queues it has.
-    pub fn rx_queues(&self) -> usize {
-        self.rx.len()
-    }
-
-    /// How many transmit queues it has.
-    pub fn tx_queues(&self) -> usize {
-        self.tx.len()
-    }
-
-    /// A handle to a receive queue.
-    ///
-    /// # Errors
-    ///
-    /// If there is no such queue.
-    pub fn rx_queue(&self, index: usize) -> Result<RxQueue> {
-        self.rx.get(index).cloned().ok_or_else(|| self.no_queue("rx_queues", index, self.rx.len()))
-    }
-
-    /// Takes a transmit queue.
-    ///
-    /// # Errors
-    ///
-    /// If there is no such queue, or it has been taken.
-    pub fn tx_queue(&mut self, index: usize) -> Result<TxQueue> {
-        let Some(queue) = self.tx.get_mut(index) else {
-            return Err(self.no_queue("tx_queues", index, self.tx.len()));
-        };
-        queue.take().ok_or_else(|| {
-            let cause = format!("transmit queue {index} has been taken");
-            Error::new(ErrorKind::InUse, self.control.name(), cause)
-                .with_remedy("give each thread its own, with `PortConfig::tx_queues`")
-        })
-    }
-
-    fn no_queue(&self, setting: &str, index: usize, count: usize) -> Error {
-        let cause = format!("there is no queue {index}, as `{setting}` is {count}");
-        Error::new(ErrorKind::InvalidInput, self.control.name(), cause)
-            .with_remedy(format!("raise `PortConfig::{setting}`"))
-    }
-}
+pub use status::{Capabilities, Counters, Drops, Link, MacAddress};

@@ -8,8 +8,9 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-use super::{QueueId, RxBackend, TxBackend};
-use crate::{Batch, Error, Pool, Result};
+use super::backend::{RxBackend, TxBackend};
+use super::control::PortControl;
+use crate::{Batch, Error, Pool, QueueId, Result};
 
 /// A receive queue, which any number of threads share without locks. Give each a clone.
 ///
@@ -19,18 +20,22 @@ pub struct RxQueue {
     backend: Arc<dyn RxBackend>,
     pool: Pool,
     id: QueueId,
+    /// Keeps the port open until the back end has been dropped.
+    _port: PortControl,
 }
 
 impl RxQueue {
-    pub(super) fn new(backend: Arc<dyn RxBackend>, pool: Pool) -> Self {
-        Self { id: QueueId::new(backend.ring_size()), backend, pool }
+    pub(super) fn new(backend: Arc<dyn RxBackend>, port: &PortControl) -> Self {
+        let id = QueueId::new(backend.ring_size());
+        Self { backend, pool: port.pool().clone(), id, _port: port.clone() }
     }
 
     /// Adds waiting frames to `batch`, up to its burst, and returns how many. Never blocks.
     ///
     /// The batch's [`claim`](Batch::claim) then names the slots that were taken. One call stops at
-    /// the end of the ring, so a short batch does not mean an empty queue. While the pool is empty
-    /// the frames stay in the ring.
+    /// the end of the ring, so a short batch does not mean an empty queue; a further call tops it
+    /// up, and [`claims`](Batch::claims) has the slots of both. While the pool is empty the frames
+    /// stay in the ring.
     ///
     /// # Errors
     ///
@@ -38,7 +43,7 @@ impl RxQueue {
     #[inline]
     pub fn recv(&self, batch: &mut Batch) -> Result<usize> {
         self.pool.expect_own(batch)?;
-        batch.claim_mut().begin(self.id);
+        batch.begin_claim(self.id);
         self.backend.recv(batch)
     }
 
@@ -105,11 +110,13 @@ impl fmt::Debug for RxQueue {
 pub struct TxQueue {
     backend: Box<dyn TxBackend>,
     pool: Pool,
+    /// Keeps the port open until the back end has been dropped.
+    _port: PortControl,
 }
 
 impl TxQueue {
-    pub(super) fn new(backend: Box<dyn TxBackend>, pool: Pool) -> Self {
-        Self { backend, pool }
+    pub(super) fn new(backend: Box<dyn TxBackend>, port: &PortControl) -> Self {
+        Self { backend, pool: port.pool().clone(), _port: port.clone() }
     }
 
     /// Takes as many frames from the front of `batch` as fit, and returns how many. The rest stay

@@ -57,6 +57,25 @@ impl fmt::Display for Link {
     }
 }
 
+/// What the device behind a port does by itself. Every port takes every frame: checksums and
+/// segmentation that the device cannot do are done in software.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// It tells whether the checksums of received frames are right.
+    pub rx_checksums: bool,
+    /// It fills in the checksums that a frame requests.
+    pub tx_checksums: bool,
+    /// It cuts coalesced frames into segments.
+    pub segmentation: bool,
+    /// It takes [`set_rss`](crate::PortControl::set_rss).
+    pub rss: bool,
+    /// It takes [`set_flow_rules`](crate::PortControl::set_flow_rules).
+    pub flow_rules: bool,
+    /// It reads and writes the pool's buffers, so that no frame is copied.
+    pub zero_copy: bool,
+}
+
 /// A port's totals since it was opened. They only grow, also over a reset. Bytes exclude the CRC.
 ///
 /// Once a port has stopped, each frame that reached it is in `rx_packets` or in `rx_dropped`, and

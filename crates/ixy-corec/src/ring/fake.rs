@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[cfg(loom)]
 use loom::cell::Cell;
 
-use super::{AtomicU64, Ids, Ring, Slots};
+use super::protocol::{HandBack, Ids, Ring, Slots};
+use crate::sync::AtomicU64;
 
 pub struct Fake {
     pub ring: Ring,
@@ -105,7 +106,9 @@ impl<S: FnMut()> Slots for Worker<'_, S> {
             assert_eq!(ready[index].swap(0, Relaxed), 1, "an empty slot was claimed");
         }
     }
+}
 
+impl<S> HandBack for Worker<'_, S> {
     fn hand_back(&mut self, from: u64, to: u64) {
         let Fake { ring, shadow, handed_back, tail, .. } = self.fake;
         assert_eq!(handed_back.get(), from, "slots were handed back out of order");

@@ -4,18 +4,13 @@ use std::rc::Rc;
 
 use loom::thread;
 
-use super::Ids;
 use super::fake::{Fake, assert_tiling};
+use super::protocol::Ids;
+use crate::sync::model;
 
 /// The first id of the lap that ends at the wrap.
 fn last_lap(size: usize) -> u64 {
     0_u64.wrapping_sub(size as u64)
-}
-
-fn model(preemptions: usize, test: impl Fn() + Send + Sync + 'static) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(preemptions);
-    builder.check(test);
 }
 
 /// Runs one thread for each list of limits, which it receives with in turn, beside `meanwhile`.

@@ -1,5 +1,5 @@
-use super::Ids;
 use super::fake::{Fake, assert_tiling};
+use super::protocol::Ids;
 
 #[test]
 fn ids_go_on_over_the_wrap() {

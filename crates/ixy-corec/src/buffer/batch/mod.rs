@@ -33,6 +33,8 @@ pub struct Batch {
     cache: Cache,
     /// Empty for none.
     claim: Claim,
+    /// The claims before it, from receives whose frames the batch still held at the next one.
+    earlier_claims: Vec<Claim>,
 }
 
 /// Where [`Batch::distribute`] puts a frame.
@@ -47,9 +49,30 @@ pub enum Destination {
     Batch(usize),
 }
 
+impl Pool {
+    /// An empty batch, which each receive fills with up to `burst` frames.
+    ///
+    /// `burst` is brought into the range from 1 to [`Batch::CAPACITY`].
+    pub fn batch(&self, burst: usize) -> Batch {
+        Batch::new(self.clone(), burst)
+    }
+
+    /// Refuses a batch that belongs to another pool.
+    #[inline]
+    pub(crate) fn expect_own(&self, batch: &Batch) -> Result<()> {
+        if self == batch.pool() { Ok(()) } else { Err(foreign_batch()) }
+    }
+}
+
+#[cold]
+fn foreign_batch() -> Error {
+    Error::new(ErrorKind::ForeignPool, "batch", "it belongs to another pool")
+        .with_remedy("use one pool for all ports, or copy the frames with `Batch::push`")
+}
+
 impl Batch {
     /// The most frames that any batch holds.
-    pub const CAPACITY: usize = 256;
+    pub const CAPACITY: usize = Columns::CAPACITY;
 
     /// The buffers to allow in a pool for a batch with this burst: a burst of frames and a cache.
     pub fn buffers(burst: usize) -> usize {
@@ -57,10 +80,17 @@ impl Batch {
         burst + Cache::limit(burst)
     }
 
-    pub(super) fn new(pool: Pool, burst: usize) -> Self {
+    fn new(pool: Pool, burst: usize) -> Self {
         let burst = burst.clamp(1, Self::CAPACITY);
         let cache = Cache::new(pool, burst);
-        Self { columns: Columns::new(), len: 0, burst, cache, claim: Claim::NONE }
+        Self {
+            columns: Columns::new(),
+            len: 0,
+            burst,
+            cache,
+            claim: Claim::NONE,
+            earlier_claims: Vec::new(),
+        }
     }
 
     /// How many frames it holds.
@@ -94,6 +124,20 @@ impl Batch {
     #[inline]
     pub fn claim(&self) -> Option<Claim> {
         (self.claim.start() != self.claim.end()).then_some(self.claim)
+    }
+
+    /// The slots of every receive since the one that found the batch empty, oldest first.
+    ///
+    /// These are the claims that a batch which was topped up stands for. Those that follow on from
+    /// each other are joined. A batch that is never emptied remembers the newest 256.
+    pub fn claims(&self) -> impl Iterator<Item = Claim> {
+        let (mut earlier, mut last) = (self.earlier_claims.as_slice(), self.claim());
+        if let (Some((&(mut before), rest)), Some(claim)) = (earlier.split_last(), last)
+            && before.extend(claim)
+        {
+            (earlier, last) = (rest, Some(before));
+        }
+        earlier.iter().copied().chain(last)
     }
 
     /// The frame at `index`.

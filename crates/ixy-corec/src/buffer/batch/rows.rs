@@ -1,8 +1,8 @@
 //! A batch as ports see it: rows whose buffers come from rings and go to them.
 
 use super::Batch;
-use crate::Claim;
 use crate::buffer::{Cache, Columns, Entry};
+use crate::ring::{Ids, QueueId};
 
 impl Batch {
     #[inline]
@@ -16,9 +16,31 @@ impl Batch {
         self.burst.saturating_sub(self.len)
     }
 
+    /// Makes way for the claim of a receive from `queue`.
     #[inline]
-    pub(crate) fn claim_mut(&mut self) -> &mut Claim {
-        &mut self.claim
+    pub(crate) fn begin_claim(&mut self, queue: QueueId) {
+        if self.is_empty() {
+            self.earlier_claims.clear();
+        } else {
+            self.remember_claim();
+        }
+        self.claim.begin(queue);
+    }
+
+    #[cold]
+    fn remember_claim(&mut self) {
+        let Some(claim) = self.claim() else { return };
+        if !self.earlier_claims.last_mut().is_some_and(|last| last.extend(claim)) {
+            if self.earlier_claims.len() == Self::CAPACITY - 1 {
+                self.earlier_claims.remove(0);
+            }
+            self.earlier_claims.push(claim);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_claim(&mut self, ids: Ids) {
+        self.claim.set(ids);
     }
 
     #[inline]

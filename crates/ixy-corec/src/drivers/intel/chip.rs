@@ -1,7 +1,6 @@
 //! What a chip's driver does for the port that is built on it.
 
-use super::ixgbe::Sampler;
-use crate::port::cause;
+use crate::port::{TxBackend, cause};
 use crate::{Drops, FlowRule, Link, MacAddress, PortConfig, Result, Rss};
 
 pub(super) const CRC_LEN: usize = 4;
@@ -108,8 +107,9 @@ pub(crate) trait Chip: Send {
     /// The index of the first descriptor that the chip has not sent.
     fn tx_head(&mut self, queue: usize) -> Result<usize>;
 
-    /// Makes the queue's next write-back raise its vector, once. An earlier one may do so too.
-    fn arm(&mut self, queue: usize) -> Result<()>;
+    /// A register and a value whose store makes the queue's next write-back raise its vector, once.
+    /// An earlier write-back may do so too.
+    fn arm_store(&self, queue: usize) -> (u32, u32);
 
     /// Handles pending events and enables vector 0 again. An error fails the port.
     fn service(&mut self) -> Result<()>;
@@ -125,8 +125,15 @@ pub(crate) trait Chip: Send {
     fn set_rss(&mut self, rss: &Rss) -> Result<()>;
     fn set_flow_rules(&mut self, rules: &[FlowRule]) -> Result<()>;
 
-    /// What has to see each frame that the queue sends, if anything. It outlasts resets.
-    fn sampler(&self, tx_queue: usize) -> Option<Sampler>;
+    /// Lets a chip that has to see each sent frame wrap a transmit queue. That outlasts resets.
+    fn wrap_tx_queue(&self, _number: usize, queue: Box<dyn TxBackend>) -> Box<dyn TxBackend> {
+        queue
+    }
+
+    /// Whether [`set_flow_rules`](Self::set_flow_rules) can work on this kind of chip.
+    fn has_flow_rules(&self) -> bool {
+        false
+    }
 
     /// Names and values of the registers that help with a fault; reading them changes nothing.
     fn registers(&mut self) -> Vec<(String, u32)>;

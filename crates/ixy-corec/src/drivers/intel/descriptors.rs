@@ -10,8 +10,8 @@ use super::chip::RingLayout;
 use super::format::Descriptor;
 use super::path::Run;
 use crate::buffer::{BLOCK, Columns, ETHERNET_HEADER};
-use crate::bus::DmaMemory;
-use crate::bus::barrier;
+use crate::bus::{DmaMemory, barrier};
+use crate::port::PortState;
 use crate::{Device, Pool, Result};
 
 /// A mapped register that the data path writes.
@@ -44,6 +44,7 @@ impl Doorbell {
 pub(super) struct Backing<'a> {
     pub device: &'a Arc<dyn Device>,
     pub pool: &'a Pool,
+    pub port: &'a Arc<PortState>,
     /// Where the device sees the pool.
     pub pool_address: u64,
 }
@@ -60,6 +61,7 @@ pub(super) struct Descriptors {
     shadow: Box<[ShadowBlock]>,
     pub tail: Doorbell,
     pub pool: Pool,
+    pub port: Arc<PortState>,
     pub pool_address: u64,
     /// The longest frame that is within the MTU whatever it holds.
     pub plain_len: u32,
@@ -78,6 +80,7 @@ impl Descriptors {
                 .collect(),
             tail: Doorbell::new(backing.device, tail)?,
             pool: backing.pool.clone(),
+            port: backing.port.clone(),
             pool_address: backing.pool_address,
             plain_len: (backing.pool.mtu() + ETHERNET_HEADER) as u32,
         })

@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicU64;
 
 use crate::Checksum;
-use crate::buffer::status;
+use crate::buffer::status::{self, Decoder, Findings};
 use crate::offload::{Headers, IpVersion, Transport};
 
 #[cfg(target_endian = "big")]
@@ -29,9 +29,10 @@ pub(crate) struct Offload {
 
 /// A received descriptor is four 32-bit quarters: the RSS hash is the second, the status the third
 /// and the length in the fourth.
-pub(crate) trait Format: 'static {
+pub(crate) trait Format: Sized + 'static {
     /// The chip's mark in a frame's status.
     const SOURCE: u32;
+    const DECODER: &'static Decoder = &(decode::<Self> as Decoder);
 
     const RX_LEN_SHIFT: u32;
     const RX_LEN_MASK: u32;
@@ -69,6 +70,11 @@ pub(crate) trait Format: 'static {
     }
 }
 
+fn decode<F: Format>(status: u32) -> Findings {
+    let (ip, transport) = F::checksums(status);
+    Findings { has_hash: F::has_hash(status), ip, transport }
+}
+
 fn checksum(checked: bool, bad: bool) -> Checksum {
     match (checked, bad) {
         (false, _) => Checksum::Unknown,
@@ -103,7 +109,7 @@ impl Ixgbe {
 }
 
 impl Format for Ixgbe {
-    const SOURCE: u32 = status::IXGBE;
+    const SOURCE: u32 = status::format(2);
 
     const RX_LEN_SHIFT: u32 = 0;
     const RX_LEN_MASK: u32 = 0xffff;
@@ -174,7 +180,7 @@ impl I40e {
 }
 
 impl Format for I40e {
-    const SOURCE: u32 = status::I40E;
+    const SOURCE: u32 = status::format(3);
 
     const RX_LEN_SHIFT: u32 = 6;
     const RX_LEN_MASK: u32 = 0x3fff;

@@ -1,14 +1,16 @@
 //! Starting and stopping a NIC under the feet of the threads that use its queues.
 #![allow(unsafe_code)]
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::chip::{Chip, Setup};
 use super::gate::Keeper;
+use super::positions::Positions;
 use super::rx::RxRing;
-use super::tally::Tally;
 use super::tx::TxRing;
+use crate::port::{PortState, cause};
 use crate::ring::Closed;
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -22,20 +24,36 @@ const PCI_COMMAND: u16 = 4;
 const PCI_MEMORY: u8 = 1 << 1;
 const PCI_BUS_MASTER: u8 = 1 << 2;
 
+/// The rings, which own the buffers in their slots.
+pub(super) struct Rings {
+    pub rx: Vec<Arc<RxRing>>,
+    pub tx: Vec<Keeper<TxRing>>,
+    /// Whether the device may be reading or writing those buffers.
+    pub has_dma: bool,
+}
+
+impl Drop for Rings {
+    /// The rule is kept here, and not by whoever stops the chip, so that it holds in a panic too.
+    fn drop(&mut self) {
+        if self.has_dma {
+            // The device may still use these buffers, so nobody else ever may.
+            std::mem::forget((std::mem::take(&mut self.rx), std::mem::take(&mut self.tx)));
+        }
+    }
+}
+
 /// A chip and its rings.
 pub(super) struct Hardware {
     pub device: Arc<dyn Device>,
     pub chip: Box<dyn Chip>,
     pub setup: Setup,
-    pub rx: Vec<Arc<RxRing>>,
-    pub tx: Vec<Keeper<TxRing>>,
-    pub tally: Tally,
+    pub port: Arc<PortState>,
+    pub rings: Rings,
+    pub positions: Positions,
     /// The chip's mark on a sent descriptor.
     pub tx_done: u64,
     /// Set while the queues are kept out of the rings.
     pub closed: Option<Vec<Closed>>,
-    /// Whether the device may be reading or writing the rings' buffers.
-    pub has_dma: bool,
     /// Whether the rings have been filled before, so that a start begins a new epoch.
     pub has_run: bool,
 }
@@ -48,55 +66,55 @@ impl Hardware {
     /// Brings the chip up from any state, and lets the queues in.
     pub fn start(&mut self) -> Result<()> {
         let stopped = self.stop(false);
-        if self.has_dma || self.is_running() {
+        if self.rings.has_dma || self.is_running() {
             return stopped;
         }
-        self.has_dma = true;
+        self.rings.has_dma = true;
         self.set_bus_master(true)?;
         self.chip.start(&self.setup)?;
         self.device.check()?;
         for (queue, closed) in self.closed.take().into_iter().flatten().enumerate() {
             if self.has_run {
-                self.rx[queue].ring.restart(closed);
-                self.tally.skip(queue, closed.0.len());
+                self.rings.rx[queue].ring.restart(closed);
+                self.positions.skip(queue, closed.0.len());
             } else {
-                self.rx[queue].ring.resume(closed);
+                self.rings.rx[queue].ring.resume(closed);
             }
         }
         self.has_run = true;
-        self.tx.iter_mut().for_each(Keeper::open);
+        self.rings.tx.iter_mut().for_each(Keeper::open);
         Ok(())
     }
 
     /// Shuts the queues out, ends DMA, and counts what was left in the rings.
     pub fn stop(&mut self, drain: bool) -> Result<()> {
-        let was_running = self.is_running() && self.has_dma;
+        let was_running = self.is_running() && self.rings.has_dma;
         let closed = self.shut_queues_out()?;
         if was_running && drain {
             self.drain();
         }
-        let heads: Vec<_> = (0..self.tx.len())
+        let heads: Vec<_> = (0..self.rings.tx.len())
             .map(|queue| was_running.then(|| self.chip.tx_head(queue).ok()).flatten())
             .collect();
-        let outcome = if self.has_dma { self.end_dma() } else { Ok(()) };
-        if self.has_dma {
+        let outcome = if self.rings.has_dma { self.end_dma() } else { Ok(()) };
+        if self.rings.has_dma {
             return outcome;
         }
-        for (ring, closed) in self.rx.iter().zip(closed) {
+        for (ring, closed) in self.rings.rx.iter().zip(closed) {
             // SAFETY: DMA has ended.
-            self.tally.rx_stopped += unsafe { ring.clear(closed) };
+            self.port.drop_rx(cause::RX_STOPPED, unsafe { ring.clear(closed) });
         }
-        for (gate, head) in self.tx.iter_mut().zip(heads) {
+        for (gate, head) in self.rings.tx.iter_mut().zip(heads) {
             // A worker that is turned away is inside for a moment.
             let cleared = wait_for(|| {
                 // SAFETY: DMA has ended.
                 gate.try_seize().map(|ring| unsafe { ring.clear(head, self.tx_done) })
             });
             let Some(unsent) = cleared else {
-                self.has_dma = true;
+                self.rings.has_dma = true;
                 return Err(self.stuck_worker());
             };
-            self.tally.tx_stopped += unsent;
+            self.port.drop_tx(cause::TX_STOPPED, unsent);
         }
         outcome
     }
@@ -106,12 +124,16 @@ impl Hardware {
         if let Some(closed) = &self.closed {
             return Ok(closed.clone());
         }
-        let closed: Vec<_> = self.rx.iter().map(|rx| rx.ring.close()).collect();
-        let mut rings = self.rx.iter().zip(&closed);
+        let closed: Vec<_> = self.rings.rx.iter().map(|rx| rx.ring.close()).collect();
+        let mut rings = self.rings.rx.iter().zip(&closed);
         let idle = rings.all(|(rx, &at)| wait_for(|| rx.ring.is_idle(at).then_some(())).is_some())
-            && self.tx.iter_mut().all(|gate| wait_for(|| gate.try_seize().map(drop)).is_some());
+            && self
+                .rings
+                .tx
+                .iter_mut()
+                .all(|gate| wait_for(|| gate.try_seize().map(drop)).is_some());
         if !idle {
-            self.rx.iter().zip(closed).for_each(|(rx, at)| rx.ring.resume(at));
+            self.rings.rx.iter().zip(closed).for_each(|(rx, at)| rx.ring.resume(at));
             return Err(self.stuck_worker());
         }
         Ok(self.closed.insert(closed).clone())
@@ -125,8 +147,8 @@ impl Hardware {
 
     fn drain(&mut self) {
         for _ in 0..DRAIN_STEPS {
-            let mut queues = 0..self.tx.len();
-            if !queues.any(|queue| self.tally.has_unsent(queue, &mut *self.chip)) {
+            let mut queues = 0..self.rings.tx.len();
+            if !queues.any(|queue| self.positions.has_unsent(queue, &mut *self.chip)) {
                 return;
             }
             self.device.delay(DRAIN_STEP);
@@ -138,7 +160,7 @@ impl Hardware {
         let stopped = self.chip.stop();
         let quiet = stopped.is_ok() || self.device.reset().is_ok();
         let off_the_bus = self.set_bus_master(false).is_ok();
-        self.has_dma = !(quiet || off_the_bus);
+        self.rings.has_dma = !(quiet || off_the_bus);
         stopped
     }
 
@@ -158,18 +180,24 @@ impl Hardware {
 }
 
 impl Drop for Hardware {
+    /// A device that panics once is given a second chance to stop, so that no buffer is lost.
     fn drop(&mut self) {
-        if let Err(error) = self.stop(true) {
-            tracing::warn!("{error}");
-        }
-        if self.has_dma {
-            // The device may still use these buffers, so nobody else ever may.
-            std::mem::forget((std::mem::take(&mut self.rx), std::mem::take(&mut self.tx)));
+        let mut stop = |drain| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.stop(drain)))?;
+            outcome.unwrap_or_else(|error| tracing::warn!("{error}"));
+            Ok(())
+        };
+        if let Err(panic) = stop(true) {
+            let _ = stop(false);
+            if !std::thread::panicking() {
+                resume_unwind(panic);
+            }
         }
     }
 }
 
-fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+/// Tries again and again, for as long as a worker may take.
+pub(super) fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + WORKER_DEADLINE;
     loop {
         let late = Instant::now() >= deadline;

@@ -1,5 +1,6 @@
 //! Intel NICs: one data path, and a control plane for each chip.
 
+mod arming;
 mod chip;
 mod control;
 mod descriptors;
@@ -11,14 +12,11 @@ mod lifecycle;
 mod limits;
 mod open;
 mod path;
+mod positions;
 mod queues;
 mod registers;
 mod rx;
-mod tally;
 mod tx;
 mod tx_care;
-mod watch;
 
-pub(crate) use format::{Format, I40e, Ixgbe};
-pub(crate) use open::identify;
-pub use open::open_device;
+pub(super) use open::{identify, open};

@@ -9,56 +9,54 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-use super::control::Nic;
+use super::arming::Arming;
 use super::descriptors::Doorbell;
 use super::format::Format;
 use super::gate::Holder;
-use super::ixgbe::Sampler;
 #[cfg(target_arch = "x86_64")]
 use super::path::{Avx2, Avx512};
 use super::path::{Path, Portable};
 use super::rx::RxRing;
 use super::tx::TxRing;
-use super::watch::Watched;
 use crate::buffer::Entry;
-use crate::port::{RxBackend, TxBackend};
-use crate::{Batch, Pool, Port, Result, Simd};
+use crate::port::{Bell, PortState, RxBackend, TxBackend};
+use crate::{Batch, Result, Simd};
 
 /// What the queues of one port are made from.
-pub(super) struct Parts {
-    pub port: Arc<Watched>,
+pub(super) struct Queues {
+    pub port: Arc<PortState>,
+    pub arming: Arc<Arming>,
     pub rx: Vec<(Arc<RxRing>, Option<Nudge>)>,
-    pub tx: Vec<(Holder<TxRing>, Option<Sampler>)>,
+    pub tx: Vec<Holder<TxRing>>,
 }
 
-impl Parts {
-    /// A port on the best path that `simd` and the processor allow.
-    pub fn into_port<F: Format>(self, pool: &Pool, simd: Simd) -> Port {
+type Backends = (Vec<Arc<dyn RxBackend>>, Vec<Box<dyn TxBackend>>);
+
+impl Queues {
+    /// The queues on the best path that `simd` and the processor allow.
+    pub fn into_backends<F: Format>(self, simd: Simd) -> Backends {
         #[cfg(target_arch = "x86_64")]
         if simd == Simd::Best && Avx512::is_worthwhile() {
-            return self.on_path::<F, Avx512>(pool);
+            return self.on_path::<F, Avx512>();
         } else if simd >= Simd::Avx2 && is_x86_feature_detected!("avx2") {
-            return self.on_path::<F, Avx2>(pool);
+            return self.on_path::<F, Avx2>();
         }
         let _ = simd;
-        self.on_path::<F, Portable>(pool)
+        self.on_path::<F, Portable>()
     }
 
-    fn on_path<F: Format, P: Entered>(self, pool: &Pool) -> Port {
-        let Self { port, rx, tx } = self;
+    fn on_path<F: Format, P: Entered>(self) -> Backends {
+        let Self { port, arming, rx, tx } = self;
         let rx = rx.into_iter().enumerate().map(|(queue, (ring, nudge))| {
-            let receiver = Receiver { ring, nudge, queue, port: port.clone() };
+            let receiver =
+                Receiver { ring, nudge, queue, port: port.clone(), arming: arming.clone() };
             Arc::new(OnPath::<_, F, P>(receiver, PhantomData)) as Arc<dyn RxBackend>
         });
-        let tx = tx.into_iter().map(|(ring, sampler)| {
+        let tx = tx.into_iter().map(|ring| {
             let sender = Sender { ring, port: port.clone() };
-            let queue: Box<dyn TxBackend> = Box::new(OnPath::<_, F, P>(sender, PhantomData));
-            match sampler {
-                Some(sampler) => sampler.watching(queue),
-                None => queue,
-            }
+            Box::new(OnPath::<_, F, P>(sender, PhantomData)) as Box<dyn TxBackend>
         });
-        Port::new(pool, port.clone(), rx.collect(), tx.collect())
+        (rx.collect(), tx.collect())
     }
 }
 
@@ -95,15 +93,16 @@ struct Receiver {
     ring: Arc<RxRing>,
     nudge: Option<Nudge>,
     queue: usize,
-    port: Arc<Watched>,
+    port: Arc<PortState>,
+    arming: Arc<Arming>,
 }
 
 struct Sender {
     ring: Holder<TxRing>,
-    port: Arc<Watched>,
+    port: Arc<PortState>,
 }
 
-/// Made only by [`Parts::into_port`], for a path that the processor has.
+/// Made only by [`Queues::into_backends`], for a path that the processor has.
 struct OnPath<Q, F, P>(Q, PhantomData<fn() -> (F, P)>);
 
 /// A path's two entry points, into which the whole of receive and send is compiled.
@@ -148,8 +147,8 @@ entered!(Avx512, "avx512f,avx512vl,bmi1,bmi2");
 
 /// The port has failed, or is in the middle of a reset.
 #[cold]
-fn shut_out(nic: &Nic, during_reset: usize) -> Result<usize> {
-    nic.health.check().map(|()| during_reset)
+fn shut_out(port: &PortState, during_reset: usize) -> Result<usize> {
+    port.health.check().map(|()| during_reset)
 }
 
 impl Receiver {
@@ -185,13 +184,14 @@ impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
     }
 
     fn arm(&self) -> Result<bool> {
-        self.0.port.arm(self.0.queue)?;
+        self.0.port.prepare_to_sleep(self.0.queue, Bell::silence)?;
+        self.0.arming.arm(self.0.queue);
         // A frame from before the arming raises no interrupt.
         Ok(self.backlog() == 0)
     }
 
     fn fd(&self) -> BorrowedFd<'_> {
-        self.0.port.queue_vector(self.0.queue).as_fd()
+        self.0.port.bells[self.0.queue].as_fd()
     }
 }
 

@@ -13,7 +13,8 @@ use super::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
 use super::path::{Path, RX_MIN_LEN, Refill};
 use crate::buffer::{BLOCK, Entry, status};
 use crate::bus::barrier;
-use crate::ring::{Closed, Ring, Slots};
+use crate::port::cause;
+use crate::ring::{Closed, HandBack, Ring, Slots};
 use crate::{Batch, Error, ErrorKind, PortConfig, Result};
 
 /// Every slot always holds a buffer, which the ring owns.
@@ -21,15 +22,8 @@ pub(super) struct RxRing {
     pub ring: Ring,
     pub slots: Descriptors,
     timestamps: bool,
-    pub trouble: CachePadded<Trouble>,
-}
-
-/// Counted before the claim that met it is released.
-#[derive(Default)]
-pub(super) struct Trouble {
-    pub bad_descriptors: AtomicU64,
-    pub oversize: AtomicU64,
-    pub pool_empty: AtomicU64,
+    /// The slots whose frames were dropped, counted before their claim is released.
+    pub dropped: CachePadded<AtomicU64>,
 }
 
 impl RxRing {
@@ -50,7 +44,7 @@ impl RxRing {
         unsafe { slots.shadow(0).copy_from(buffers.as_ptr(), size) };
         // A doorbell is dear on PCIe, and the X710 takes its tail in eights.
         let ring = Ring::new(size, BLOCK.min(size / 4), config.first_id);
-        Ok(Self { ring, slots, timestamps: config.timestamps, trouble: CachePadded::default() })
+        Ok(Self { ring, slots, timestamps: config.timestamps, dropped: CachePadded::default() })
     }
 
     /// Returns how many frames were added, or `None` if nothing was claimed.
@@ -63,7 +57,7 @@ impl RxRing {
         let (before, wanted) = (batch.len(), batch.wanted());
         let mut access = Access::<F, P> { rx: self, batch, path: PhantomData };
         let ids = self.ring.receive(wanted, &mut access)?;
-        batch.claim_mut().set(ids);
+        batch.set_claim(ids);
         Some(batch.len() - before)
     }
 
@@ -112,7 +106,7 @@ impl RxRing {
     fn restock(&self, batch: &mut Batch, wanted: usize) -> usize {
         let in_hand = batch.cache().reserve(wanted);
         if in_hand == 0 {
-            self.trouble.pool_empty.fetch_add(1, Relaxed);
+            self.slots.port.pool_empty.fetch_add(1, Relaxed);
         }
         in_hand
     }
@@ -137,8 +131,9 @@ impl RxRing {
                 if sound && store.within_mtu(slice::from_raw_parts(start, len)) {
                     batch.adopt(entry);
                 } else {
-                    let Trouble { oversize, bad_descriptors, .. } = &*self.trouble;
-                    if sound { oversize } else { bad_descriptors }.fetch_add(1, Relaxed);
+                    let cause = if sound { cause::RX_OVERSIZE } else { cause::RX_BAD_DESCRIPTOR };
+                    self.slots.port.drop_rx(cause, 1);
+                    self.dropped.fetch_add(1, Relaxed);
                     batch.cache().give_one(entry.buffer);
                 }
             }
@@ -197,7 +192,9 @@ impl<F: Format, P: Path> Slots for Access<'_, F, P> {
             }
         }
     }
+}
 
+impl<F, P> HandBack for Access<'_, F, P> {
     #[inline(always)]
     fn hand_back(&mut self, _from: u64, to: u64) {
         self.rx.slots.tail.ring(self.rx.ring.tail(to) as u32);

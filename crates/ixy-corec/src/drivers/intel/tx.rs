@@ -44,8 +44,6 @@ pub(super) struct Progress {
     pub queued: AtomicU64,
     /// The slots before `queued` that do not stand for a sent frame.
     pub not_frames: AtomicU64,
-    pub oversize: AtomicU64,
-    pub malformed: AtomicU64,
 }
 
 impl TxRing {

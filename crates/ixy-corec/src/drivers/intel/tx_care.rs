@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::slice;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::format::Format;
 use super::path::{Portable, TX_MIN_LEN};
@@ -11,6 +10,7 @@ use super::tx::{Queueing, TxRing};
 use crate::Batch;
 use crate::buffer::{Cache, ETHERNET_HEADER, Entry, Store, flag};
 use crate::offload::{Headers, IpVersion, Segments, finish_checksums};
+use crate::port::cause;
 
 const PADDED_LEN: usize = 60;
 /// Both chips take headers up to these lengths; software finishes the rest.
@@ -54,10 +54,10 @@ impl TxRing {
                     Outcome::Queued => {}
                     outcome => {
                         match outcome {
-                            Outcome::Oversize => self.progress.oversize.fetch_add(1, Relaxed),
-                            Outcome::Malformed => self.progress.malformed.fetch_add(1, Relaxed),
-                            _ => 0,
-                        };
+                            Outcome::Oversize => self.slots.port.drop_tx(cause::TX_OVERSIZE, 1),
+                            Outcome::Malformed => self.slots.port.drop_tx(cause::TX_MALFORMED, 1),
+                            _ => {}
+                        }
                         batch.cache().give_one(entry.buffer);
                     }
                 }

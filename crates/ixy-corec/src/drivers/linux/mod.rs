@@ -1,15 +1,17 @@
 //! Linux interfaces as ports. `docs/linux-ports.md` describes them for users.
 
+mod attachment;
 mod control;
 mod flows;
 mod interface;
+mod options;
 mod packet;
-mod queue;
-mod state;
 mod sys;
+mod waiter;
 mod xdp;
 
 pub use flows::Flow;
+pub(crate) use options::{open_af_packet_by_name, open_af_xdp_by_name};
 pub use packet::{AfPacketConfig, Batching, open_af_packet};
 pub use xdp::{AfXdpConfig, open_af_xdp};
 

@@ -4,6 +4,8 @@
 use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -121,6 +123,19 @@ impl SharedMemory {
         unsafe { AtomicU32::from_ptr(self.0.as_mut_ptr().add(offset).cast()) }
     }
 
+    /// The word at `offset`, which may be anything: zero if there is none.
+    #[inline]
+    pub fn peek(&self, offset: usize) -> u32 {
+        let is_inside = offset.is_multiple_of(4) && offset < self.0.len() & !3;
+        if is_inside { self.word(offset).load(Acquire) } else { 0 }
+    }
+
+    /// Like [`peek`](Self::peek), for bytes at any offset.
+    #[inline]
+    pub fn peek_bytes<const N: usize>(&self, offset: usize) -> [u8; N] {
+        std::array::from_fn(|at| self.peek((offset + at) & !3).to_ne_bytes()[(offset + at) % 4])
+    }
+
     /// `len` bytes at `offset`, which must be inside.
     ///
     /// # Safety
@@ -137,4 +152,9 @@ impl SharedMemory {
 pub(super) fn page_size() -> usize {
     // SAFETY: the call takes no pointer.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// No user code runs under these drivers' locks, so what they guard is whole after any panic.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -24,7 +24,6 @@ use self::function::Function;
 use self::messages::{BUFFER_LEN, Capabilities, Command, Opcode, Reply, Status};
 use self::vsi::Vsi;
 use super::chip::{Chip, ChipCounters, Setup};
-use super::ixgbe::Sampler;
 use super::limits::Limits;
 use super::registers::{QueueRegister, Registers};
 use crate::{Device, Error, ErrorKind, Link, MacAddress, PortConfig, Result, Rss};
@@ -212,9 +211,8 @@ impl Chip for I40e {
         self.admin.check_alive().map(|()| head as usize)
     }
 
-    fn arm(&mut self, queue: usize) -> Result<()> {
-        self.registers.write(regs::pfint_dyn_ctln(queue), interrupts::ENABLE);
-        Ok(())
+    fn arm_store(&self, queue: usize) -> (u32, u32) {
+        (regs::pfint_dyn_ctln(queue), interrupts::ENABLE)
     }
 
     fn service(&mut self) -> Result<()> {
@@ -257,10 +255,6 @@ impl Chip for I40e {
 
     fn set_flow_rules(&mut self, _rules: &[FlowRule]) -> Result<()> {
         Err(no_flow_director(self.registers.name()))
-    }
-
-    fn sampler(&self, _tx_queue: usize) -> Option<Sampler> {
-        None
     }
 
     fn registers(&mut self) -> Vec<(String, u32)> {

@@ -27,8 +27,8 @@ pub fn configure(registers: &Registers, rx_queues: usize, events: u32) {
 }
 
 /// From `ixgbe_irq_enable_queues`.
-pub fn arm(registers: &Registers, queue: usize) {
-    registers.write(eims_ex(0), 1 << (queue + 1));
+pub fn arm_store(queue: usize) -> (u32, u32) {
+    (eims_ex(0), 1 << (queue + 1))
 }
 
 /// Clears the causes of vector 0, enables it again and returns them (`ixgbe_msix_other`).

@@ -22,11 +22,11 @@ use std::sync::Arc;
 
 use self::counters::Totals;
 use self::link::{Media, Medium};
-pub(crate) use self::sampler::Sampler;
 use super::chip::{Chip, ChipCounters, Setup};
 use super::limits::Limits;
 use super::registers::{QueueRegister, Registers};
 use crate::FlowRule;
+use crate::port::TxBackend;
 use crate::{Device, Link, MacAddress, PortConfig, Result, Rss};
 
 /// RSS reaches 16 queues, and one traffic class has 64 transmit queues.
@@ -153,9 +153,8 @@ impl Chip for Ixgbe {
         Ok(self.registers.read(regs::tdh(queue))? as usize & 0xffff)
     }
 
-    fn arm(&mut self, queue: usize) -> Result<()> {
-        interrupts::arm(&self.registers, queue);
-        Ok(())
+    fn arm_store(&self, queue: usize) -> (u32, u32) {
+        interrupts::arm_store(queue)
     }
 
     fn service(&mut self) -> Result<()> {
@@ -204,8 +203,15 @@ impl Chip for Ixgbe {
         self.flows.set_rules(&self.registers, rules)
     }
 
-    fn sampler(&self, tx_queue: usize) -> Option<Sampler> {
-        self.flows.sampler(&self.registers, tx_queue)
+    fn wrap_tx_queue(&self, number: usize, queue: Box<dyn TxBackend>) -> Box<dyn TxBackend> {
+        match self.flows.sampler(&self.registers, number) {
+            Some(sampler) => sampler.watching(queue),
+            None => queue,
+        }
+    }
+
+    fn has_flow_rules(&self) -> bool {
+        true
     }
 
     fn registers(&mut self) -> Vec<(String, u32)> {

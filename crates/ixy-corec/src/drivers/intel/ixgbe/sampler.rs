@@ -14,7 +14,7 @@ const SAMPLE_EVERY: u32 = 20;
 pub type Gate = Arc<RwLock<bool>>;
 
 /// Watches one transmit queue, and points the replies of its connections at a receive queue.
-pub(crate) struct Sampler {
+pub(super) struct Sampler {
     device: Arc<dyn Device>,
     gate: Gate,
     rx_queue: u32,

@@ -7,7 +7,7 @@ use std::time::Duration;
 /// The block size of each rung. The lowest hands over each frame at once.
 pub(super) const RUNGS: [usize; 4] = [0, 4 << 10, 16 << 10, 64 << 10];
 /// The rate is judged this often.
-const PERIOD: Duration = Duration::from_millis(5);
+pub(super) const PERIOD: Duration = Duration::from_millis(5);
 /// A rung is worth trying if its block would fill this fast, and is left at half that rate.
 const FILL_TIME: Duration = Duration::from_micros(100);
 /// A step up is taken back if less than this share of the rate remains: the senders are waiting
@@ -18,9 +18,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 /// What has arrived in a period, in bytes of ring.
 #[derive(Debug, Default, Clone, Copy)]
-struct Load {
-    bytes: usize,
-    longest: usize,
+pub(super) struct Load {
+    pub bytes: usize,
+    pub longest: usize,
 }
 
 #[derive(Debug, Default)]
@@ -39,10 +39,14 @@ impl Ladder {
         self.rung
     }
 
-    /// Notes a frame that takes `bytes` of a block.
-    #[inline]
-    pub fn note(&mut self, bytes: usize) {
-        self.load = Load { bytes: self.load.bytes + bytes, longest: self.load.longest.max(bytes) };
+    pub fn add(&mut self, Load { bytes, longest }: Load) {
+        self.load =
+            Load { bytes: self.load.bytes + bytes, longest: self.load.longest.max(longest) };
+    }
+
+    /// Whether a frame has come that does not fit the present rung's block.
+    pub fn is_outgrown(&self) -> bool {
+        self.load.longest > RUNGS[self.rung]
     }
 
     /// Ends the period if it is over, and returns whether that changed the rung.
@@ -89,7 +93,7 @@ mod tests {
         let mut shares = vec![0.0; RUNGS.len()];
         for _ in 0..4000 {
             shares[ladder.rung()] += 1.0 / 4000.0;
-            (0..rate(ladder.rung()) / 200).for_each(|_| ladder.note(frame));
+            ladder.add(Load { bytes: rate(ladder.rung()) / 200 * frame, longest: frame });
             ladder.update(ladder.period_start + PERIOD);
         }
         shares

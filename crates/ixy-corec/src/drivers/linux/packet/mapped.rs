@@ -12,6 +12,7 @@ use super::virtio::VirtioHeader;
 use crate::drivers::linux::flows::IGNORE;
 use crate::drivers::linux::interface::Interface;
 use crate::drivers::linux::sys::{Plain, SharedMemory, Socket};
+use crate::ring::Cursor;
 use crate::{Error, ErrorKind, Result};
 
 /// The most that the kernel puts in front of a frame, a V3 block's own header included.
@@ -20,6 +21,9 @@ pub(super) const OVERHEAD: usize = 160;
 const SLOT: usize = 1029 * 64;
 const SLOTS_PER_ALLOCATION: usize = 15;
 const ALLOCATION: usize = 1 << 20;
+
+/// More frames than any block holds.
+const FOLLOWING: u32 = (1 << 24) - 1;
 
 const BLOCK: usize = offset_of!(tpacket_block_desc, hdr);
 const BLOCK_STATUS: usize = BLOCK + offset_of!(tpacket_hdr_v1, block_status);
@@ -44,10 +48,38 @@ pub(super) struct MappedRing {
 
 /// How far a ring has been read.
 #[derive(Default, Clone, Copy)]
-pub(super) struct Cursor {
+pub(super) struct Position {
     unit: u64,
     /// The next frame of the block, and how many follow it.
     within: Option<Place>,
+}
+
+impl Position {
+    /// The words that it takes in a cursor.
+    pub const WORDS: usize = 2;
+
+    /// That of a queue's ring number `ring`.
+    #[inline]
+    pub fn load(cursor: &Cursor, ring: usize) -> Self {
+        let (unit, place) = (cursor.get(ring * Self::WORDS), cursor.get(ring * Self::WORDS + 1));
+        let within = Place { offset: (place >> 24) as usize, following: place as u32 & FOLLOWING };
+        Self { unit, within: (place != 0).then_some(within) }
+    }
+
+    #[inline]
+    pub fn store(self, cursor: &Cursor, ring: usize) {
+        let word = |at: Place| (at.offset as u64) << 24 | u64::from(at.following & FOLLOWING);
+        cursor.set(ring * Self::WORDS, self.unit);
+        cursor.set(ring * Self::WORDS + 1, self.within.map_or(0, word));
+    }
+}
+
+/// What the lister needs to know of a coalesced frame.
+pub(super) struct Coalesced {
+    /// With its VLAN tag.
+    pub len: usize,
+    /// It has this many segments at most, and exactly so if its checksum is unfinished.
+    pub segments: u16,
 }
 
 /// Where a frame's header lies.
@@ -124,20 +156,20 @@ impl MappedRing {
         }
     }
 
-    /// Whether `unit` still holds what it held a lap ago.
+    /// Whether `unit` still holds what it held a lap ago, or has been released already.
     fn is_lapped(&self, unit: u64) -> bool {
-        unit - self.released.load(Acquire) >= self.units
+        unit.wrapping_sub(self.released.load(Acquire)) >= self.units
     }
 
-    /// The frame at the cursor, once the kernel has handed it over.
+    /// The frame at the position, once the kernel has handed it over.
     #[inline]
-    pub fn peek(&self, cursor: &Cursor) -> Option<Place> {
-        if cursor.within.is_some() {
-            return cursor.within;
+    pub fn peek(&self, position: &Position) -> Option<Place> {
+        if position.within.is_some() {
+            return position.within;
         }
-        let (start, status) = self.locate(cursor.unit);
-        let word = |offset| self.memory.word(offset).load(Acquire);
-        if self.is_lapped(cursor.unit) || word(status) & libc::TP_STATUS_USER == 0 {
+        let (start, status) = self.locate(position.unit);
+        let word = |offset| self.memory.peek(offset);
+        if self.is_lapped(position.unit) || word(status) & libc::TP_STATUS_USER == 0 {
             return None;
         }
         if self.unit == Unit::Frame {
@@ -148,23 +180,58 @@ impl MappedRing {
         Some(Place { offset, following: word(start + BLOCK_FRAMES).saturating_sub(1) })
     }
 
-    /// Moves the cursor past `place`, which `peek` has returned.
+    /// Moves the position past `place`, which `peek` has returned.
     #[inline]
-    pub fn advance(&self, cursor: &mut Cursor, place: Place) {
-        cursor.within = place.following.checked_sub(1).map(|following| {
-            let link = self.memory.word(place.offset + offset_of!(tpacket3_hdr, tp_next_offset));
-            Place { offset: place.offset + link.load(Relaxed) as usize, following }
+    pub fn advance(&self, position: &mut Position, place: Place) {
+        position.within = place.following.checked_sub(1).map(|following| {
+            let link = self.memory.peek(place.offset + offset_of!(tpacket3_hdr, tp_next_offset));
+            Place { offset: place.offset + link as usize, following }
         });
-        cursor.unit += u64::from(cursor.within.is_none());
+        position.unit += u64::from(position.within.is_none());
     }
 
-    /// Whether frames lie at the cursor, be it in a block that the kernel has not closed yet.
-    pub fn is_pending(&self, cursor: &Cursor) -> bool {
-        let frames = || self.memory.word(self.locate(cursor.unit).0 + BLOCK_FRAMES).load(Relaxed);
+    /// Whether frames lie at the position, be it in a block that the kernel has not closed yet.
+    pub fn is_pending(&self, position: &Position) -> bool {
+        let frames = || self.memory.peek(self.locate(position.unit).0 + BLOCK_FRAMES);
         match self.unit {
-            Unit::Frame => self.peek(cursor).is_some(),
+            Unit::Frame => self.peek(position).is_some(),
             Unit::Block { .. } => frames() > 0,
         }
+    }
+
+    /// Whether the frame at `offset` is coalesced. Unlike [`arrival`](Self::arrival), it may be
+    /// called on a unit that has gone back to the kernel, and then answers anything.
+    #[inline]
+    pub fn peek_coalesced(&self, offset: usize) -> Option<Coalesced> {
+        macro_rules! fields {
+            ($header:ty) => {
+                [
+                    offset_of!($header, tp_status),
+                    offset_of!($header, tp_snaplen),
+                    offset_of!($header, tp_mac),
+                ]
+            };
+        }
+        let fields =
+            if self.unit == Unit::Frame { fields!(tpacket2_hdr) } else { fields!(tpacket3_hdr) };
+        let [status, len, mac] = fields.map(|field| self.memory.peek(offset + field));
+        let [low, high, ..] = mac.to_ne_bytes();
+        let frame = offset + usize::from(u16::from_ne_bytes([low, high]));
+        let work =
+            frame.checked_sub(VirtioHeader::LEN).filter(|_| status & libc::TP_STATUS_USER != 0)?;
+        VirtioHeader::is_coalesced(self.memory.peek_bytes(work)).then_some(())?;
+        let work = VirtioHeader::read(&self.memory.peek_bytes(work));
+        let headers = work.headers_len(|at| self.memory.peek_bytes::<1>(frame + at)[0]);
+        let payload = (len as usize).saturating_sub(headers);
+        let segments = work
+            .segment_size()
+            .filter(|&size| size > 0)
+            .map_or(1, |size| payload.div_ceil(size.into()));
+        let tag = if status & libc::TP_STATUS_VLAN_VALID != 0 { 4 } else { 0 };
+        Some(Coalesced {
+            len: len as usize + tag,
+            segments: segments.clamp(1, u16::MAX.into()) as u16,
+        })
     }
 
     /// Gives the oldest unit back to the kernel. One thread at a time may call this.

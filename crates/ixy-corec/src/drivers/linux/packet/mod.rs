@@ -14,11 +14,11 @@ use self::mapped::{MappedRing, Unit};
 use self::rx::PacketSource;
 use self::steering::Steering;
 use self::tx::PacketTx;
-use super::control::{self, Driver};
-use super::state::Watched;
+use super::attachment::Attachment;
+use super::control::{self, Sockets};
 use super::{Flow, cause, flows, sys};
 use crate::port::TxBackend;
-use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
+use crate::{Capabilities, Error, ErrorKind, Pool, Port, PortConfig, Result};
 
 const LARGEST_BLOCK: usize = 4 << 20;
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -73,22 +73,24 @@ pub fn open_af_packet(
     config: &PortConfig,
     options: &AfPacketConfig,
 ) -> Result<Port> {
-    let state = Watched::open("af_packet", interface, pool, config)?;
+    let state = Attachment::open("af_packet", interface, pool, config)?;
     let interface = &state.interface;
     flows::check(&interface.label, &options.flows)?;
     let units = units(&interface.label, options.batching, config.rx_queues)?;
     let open = |&unit| MappedRing::open(interface, unit, config.rx_ring_size).map(Arc::new);
     let rings = units.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let source = |rings: &[_], steering| PacketSource::new(&state, rings, config, steering);
-    let sources = if options.batching == Batching::Adaptive {
-        vec![source(&rings, Some(Steering::new(interface, &rings)?))]
-    } else {
+    let is_adaptive = options.batching == Batching::Adaptive;
+    let steering =
+        is_adaptive.then(|| Steering::new(interface, &rings).map(Arc::new)).transpose()?;
+    if !is_adaptive {
         steering::spread_flows(interface, &rings)?;
-        rings.chunks(1).map(|ring| source(ring, None)).collect()
-    };
+    }
+    let source = |(queue, rings)| PacketSource::new(&state, queue, rings, config, steering.clone());
+    let sources = rings.chunks(rings.len() / config.rx_queues).enumerate().map(source);
+    let sources = sources.collect::<Result<_>>()?;
     let tx = |number| Ok(Box::new(PacketTx::open(&state, number)?) as Box<dyn TxBackend>);
     let tx = (0..config.tx_queues).map(tx).collect::<Result<_>>()?;
-    let driver = Packet { state: state.clone(), rings, options: options.clone() };
+    let driver = Packet { state: state.clone(), rings, steering, options: options.clone() };
     control::start(state, config, Arc::new(driver), sources, tx)
 }
 
@@ -124,12 +126,13 @@ fn units(port: &str, batching: Batching, queues: usize) -> Result<Vec<Unit>> {
 }
 
 struct Packet {
-    state: Arc<Watched>,
+    state: Arc<Attachment>,
     rings: Vec<Arc<MappedRing>>,
+    steering: Option<Arc<Steering>>,
     options: AfPacketConfig,
 }
 
-impl Driver for Packet {
+impl Sockets for Packet {
     type Source = PacketSource;
 
     fn describe(&self) -> String {
@@ -139,6 +142,17 @@ impl Driver for Packet {
                 format!("TPACKET_V3, blocks of {} KiB or {timeout:?}", size >> 10)
             }
             Batching::Adaptive => "TPACKET_V3, adaptive".into(),
+        }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let none = Capabilities::default();
+        Capabilities { rx_checksums: true, tx_checksums: true, segmentation: true, ..none }
+    }
+
+    fn attend(&self) {
+        if let Some(steering) = &self.steering {
+            steering.update();
         }
     }
 

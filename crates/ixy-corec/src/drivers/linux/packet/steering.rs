@@ -1,16 +1,18 @@
 //! Fanout groups, in which the kernel gives each frame to one of several rings.
 
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use libc::{BPF_JGT, BPF_JMP, BPF_LD, BPF_LEN, BPF_RET, BPF_W, SOL_PACKET};
 
-use super::ladder::{Ladder, RUNGS};
+use super::ladder::{Ladder, Load, PERIOD, RUNGS};
 use super::mapped::{MappedRing, OVERHEAD};
 use crate::Result;
 use crate::drivers::linux::flows::{jump, statement};
 use crate::drivers::linux::interface::Interface;
+use crate::drivers::linux::sys::lock;
 
 /// Spreads flows over the rings by the kernel's hash.
 pub(super) fn spread_flows(interface: &Interface, rings: &[Arc<MappedRing>]) -> Result<()> {
@@ -33,52 +35,84 @@ fn join(interface: &Interface, rings: &[Arc<MappedRing>], mode: u32) -> Result<(
     })
 }
 
-/// Sends all frames to the ring of the ladder's present rung.
+/// Sends all frames to the ring of the ladder's present rung. Workers note the load, and the
+/// port's thread climbs the ladder, since a step takes a system call of some milliseconds.
 pub(super) struct Steering {
-    pub ladder: Ladder,
+    /// Only the port's thread takes this.
+    ladder: Mutex<Ladder>,
     member: Arc<MappedRing>,
     start: Instant,
-    change: Option<JoinHandle<()>>,
+    rung: AtomicUsize,
+    /// The ring of the frame that was taken last.
+    last_ring: AtomicUsize,
+    bytes: AtomicUsize,
+    longest: AtomicUsize,
+    /// When a worker next asks for the load to be judged, in nanoseconds after `start`.
+    due: AtomicU64,
 }
 
 impl Steering {
     /// A group without a program uses its first ring, which is the lowest rung.
     pub fn new(interface: &Interface, rings: &[Arc<MappedRing>]) -> Result<Self> {
         join(interface, rings, libc::PACKET_FANOUT_CBPF)?;
-        let member = rings[0].clone();
-        Ok(Self { ladder: Ladder::default(), member, start: Instant::now(), change: None })
+        Ok(Self {
+            ladder: Mutex::default(),
+            member: rings[0].clone(),
+            start: Instant::now(),
+            rung: AtomicUsize::new(0),
+            last_ring: AtomicUsize::new(0),
+            bytes: AtomicUsize::new(0),
+            longest: AtomicUsize::new(0),
+            due: AtomicU64::new(0),
+        })
     }
 
-    /// Whether the kernel may still be using the rung before.
-    pub fn is_changing(&self) -> bool {
-        self.change.as_ref().is_some_and(|change| !change.is_finished())
+    pub fn rung(&self) -> usize {
+        self.rung.load(Acquire)
     }
 
-    pub fn update(&mut self) {
-        if !self.ladder.update(self.start.elapsed()) {
+    /// Notes a frame that took `bytes` of a ring.
+    #[inline]
+    pub fn note(&self, ring: usize, bytes: usize) {
+        self.last_ring.store(ring, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+        if bytes > self.longest.load(Relaxed) {
+            self.longest.fetch_max(bytes, Relaxed);
+        }
+    }
+
+    /// True for about one caller in each of the ladder's periods.
+    pub fn is_due(&self) -> bool {
+        let now = self.start.elapsed().as_nanos() as u64;
+        let next = |due| (now >= due).then_some(now + PERIOD.as_nanos() as u64);
+        self.due.fetch_update(Relaxed, Relaxed, next).is_ok()
+    }
+
+    /// Judges the load, and moves to another rung if that suits it better.
+    pub fn update(&self) {
+        let mut ladder = lock(&self.ladder);
+        ladder.add(Load {
+            bytes: self.bytes.swap(0, Relaxed),
+            longest: self.longest.swap(0, Relaxed),
+        });
+        // With frames on two of the rungs that were left, their order would be unknown. So the old
+        // rung must have been read to its end, which a frame from the present one proves. Frames
+        // that are too long for the present one come by the lowest, and call for a step down.
+        let last = self.last_ring.load(Relaxed);
+        let is_settled = last == ladder.rung() || (last == 0 && ladder.is_outgrown());
+        if !is_settled || !ladder.update(self.start.elapsed()) {
             return;
         }
-        let (rung, member) = (self.ladder.rung(), self.member.clone());
+        let rung = ladder.rung();
         let program = [
             statement(BPF_LD | BPF_W | BPF_LEN, 0),
             jump(BPF_JMP | BPF_JGT, RUNGS[rung].saturating_sub(OVERHEAD) as u32, 0, 1),
             statement(BPF_RET, 0),
             statement(BPF_RET, rung as u32),
         ];
-        // The change holds at once, but the call then waits milliseconds to free the old program.
+        tracing::debug!(block = RUNGS[rung], "adapting the batching");
+        self.rung.store(rung, Release);
         // If it fails, frames stay on the old rung, where they are still read.
-        let change = move || {
-            tracing::debug!(block = RUNGS[rung], "adapting the batching");
-            let _ = member.socket.set_program(SOL_PACKET, libc::PACKET_FANOUT_DATA, &program);
-        };
-        self.change = thread::Builder::new().name("ixy-batching".into()).spawn(change).ok();
-    }
-}
-
-impl Drop for Steering {
-    fn drop(&mut self) {
-        if let Some(change) = self.change.take() {
-            let _ = change.join();
-        }
+        let _ = self.member.socket.set_program(SOL_PACKET, libc::PACKET_FANOUT_DATA, &program);
     }
 }

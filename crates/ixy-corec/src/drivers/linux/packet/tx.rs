@@ -10,8 +10,8 @@ use nix::errno::Errno;
 
 use super::virtio::VirtioHeader;
 use crate::buffer::ETHERNET_HEADER;
+use crate::drivers::linux::attachment::Attachment;
 use crate::drivers::linux::cause;
-use crate::drivers::linux::state::Watched;
 use crate::drivers::linux::sys::Socket;
 use crate::offload::Headers;
 use crate::port::TxBackend;
@@ -21,7 +21,7 @@ use crate::{Batch, FrameMut, Pool, Result};
 const SEND_BUFFER: u32 = 4 << 20;
 
 pub(super) struct PacketTx {
-    state: Arc<Watched>,
+    state: Arc<Attachment>,
     number: usize,
     socket: Socket,
     /// What the kernel is to do with each frame of the batch, or why it cannot be sent.
@@ -29,7 +29,7 @@ pub(super) struct PacketTx {
 }
 
 impl PacketTx {
-    pub fn open(state: &Arc<Watched>, number: usize) -> Result<Self> {
+    pub fn open(state: &Arc<Attachment>, number: usize) -> Result<Self> {
         let open = || {
             let socket = Socket::new(libc::AF_PACKET)?;
             socket.set(libc::SOL_PACKET, libc::PACKET_VNET_HDR, 1_u32)?;

@@ -62,6 +62,21 @@ impl VirtioHeader {
         (self.gso_type != 0).then_some(self.gso_size)
     }
 
+    /// What a header's first two bytes say about that.
+    pub fn is_coalesced([_, gso_type]: [u8; 2]) -> bool {
+        gso_type != 0
+    }
+
+    /// Where the payload of a coalesced frame begins, or zero if this header does not tell.
+    pub fn headers_len(&self, frame_byte: impl FnOnce(usize) -> u8) -> usize {
+        const UDP_HEADER: usize = 8;
+        const TCP_DATA_OFFSET: usize = 12;
+        self.partial_checksum().map_or(0, |(start, _)| match self.gso_type {
+            GSO_UDP => start + UDP_HEADER,
+            _ => start + usize::from(frame_byte(start + TCP_DATA_OFFSET) >> 4) * 4,
+        })
+    }
+
     /// Whether the work is on the frame's own TCP or UDP header, rather than on one in a tunnel.
     pub fn concerns(&self, headers: &Headers) -> bool {
         let Some(transport) = headers.transport else { return false };

@@ -19,11 +19,13 @@ use self::rx::XdpSource;
 use self::setup::ReleaseProbes;
 use self::socket::XdpSocket;
 use self::tx::{Ledger, XdpTx};
-use super::control::{self, Driver};
-use super::state::{Watched, lock};
+use super::attachment::Attachment;
+use super::control::{self, Sockets};
+use super::sys::lock;
+use super::waiter::Waiter;
 use super::{Flow, cause, flows};
 use crate::port::TxBackend;
-use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
+use crate::{Capabilities, Error, ErrorKind, Pool, Port, PortConfig, Result};
 
 /// The fewest buffers that one of the interface's queues is lent.
 const SMALLEST_SHARE: usize = 64;
@@ -68,7 +70,7 @@ pub fn open_af_xdp(
     config: &PortConfig,
     options: &AfXdpConfig,
 ) -> Result<Port> {
-    let state = Watched::open("af_xdp", interface, pool, config)?;
+    let state = Attachment::open("af_xdp", interface, pool, config)?;
     let (port, name) = (&state.interface.label, &state.interface.device);
     flows::check(port, &options.flows)?;
     let (queues, tx_queues) = state.interface.queues();
@@ -109,7 +111,7 @@ pub fn open_af_xdp(
     let source = |number: usize| {
         let feeding = number * queues / wanted..(number + 1) * queues / wanted;
         let share = (config.rx_ring_size / feeding.len()).max(SMALLEST_SHARE);
-        XdpSource::new(&xdp, feeding, share).ok_or_else(|| {
+        XdpSource::new(&xdp, feeding, share, Waiter::new(&state, number)?).ok_or_else(|| {
             let cause = format!("the pool cannot lend {share} buffers to each of {queues} queues");
             Error::new(ErrorKind::Exhausted, port, cause).with_remedy(format_args!(
                 "give it more buffers, or run `ethtool -L {name} combined {wanted}`"
@@ -123,7 +125,7 @@ pub fn open_af_xdp(
 }
 
 struct Xdp {
-    state: Arc<Watched>,
+    state: Arc<Attachment>,
     /// One for each of the interface's queues.
     sockets: Vec<XdpSocket>,
     /// One for each socket that sends.
@@ -139,7 +141,7 @@ struct Xdp {
     counted: Mutex<(u64, u64)>,
 }
 
-impl Driver for Xdp {
+impl Sockets for Xdp {
     type Source = XdpSource;
 
     fn describe(&self) -> String {
@@ -150,6 +152,10 @@ impl Driver for Xdp {
             (Hook::Native, false) => "native XDP, copy mode (zero-copy needs hugepages)",
         };
         format!("{mode}, queues bound: {}", self.sockets.len())
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { zero_copy: self.zero_copy, ..Capabilities::default() }
     }
 
     fn set_receiving(&self, on: bool) -> Result<()> {

@@ -9,7 +9,7 @@ use super::Xdp;
 use super::socket::XdpSocket;
 use crate::buffer::ETHERNET_HEADER;
 use crate::drivers::linux::cause;
-use crate::drivers::linux::state::lock;
+use crate::drivers::linux::sys::lock;
 use crate::offload::{Segments, finish_checksums};
 use crate::port::TxBackend;
 use crate::{Batch, Result};

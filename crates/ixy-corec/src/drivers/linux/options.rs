@@ -3,37 +3,42 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{PortName, invalid};
-use crate::{AfPacketConfig, AfXdpConfig, Batching, Flow, Pool, Port, PortConfig, Result};
+use super::flows::Flow;
+use super::packet::{AfPacketConfig, Batching, open_af_packet};
+use super::xdp::{AfXdpConfig, open_af_xdp};
+use crate::drivers::name::{PortName, invalid};
+use crate::{Pool, Port, PortConfig, Result};
 
 /// Holds any coalesced frame.
 const DEFAULT_BLOCK: usize = 128 << 10;
 const DEFAULT_TIMEOUT_MS: u64 = 1;
 
-pub(super) fn open_af_packet(mut name: PortName, pool: &Pool, config: &PortConfig) -> Result<Port> {
-    let mut options = AfPacketConfig::default();
-    options.flows = flows(&mut name)?;
-    options.batching = batching(&mut name)?;
+pub(crate) fn open_af_packet_by_name(
+    mut name: PortName,
+    pool: &Pool,
+    config: &PortConfig,
+) -> Result<Port> {
+    let options = AfPacketConfig { flows: flows(&mut name)?, batching: batching(&mut name)? };
     name.finish(&["udp", "tcp", "ethertype", "batching", "block", "block_timeout"])?;
-    ixy_corec::open_af_packet(interface(&name), pool, config, &options)
+    open_af_packet(name.target(), pool, config, &options)
 }
 
-pub(super) fn open_af_xdp(mut name: PortName, pool: &Pool, config: &PortConfig) -> Result<Port> {
-    let mut options = AfXdpConfig::default();
-    options.flows = flows(&mut name)?;
+pub(crate) fn open_af_xdp_by_name(
+    mut name: PortName,
+    pool: &Pool,
+    config: &PortConfig,
+) -> Result<Port> {
+    let flows = flows(&mut name)?;
     let mode = name.take("mode", "`best`, `copy` or `generic`", |mode| match mode.to_str()? {
         "best" => Some((false, false)),
         "copy" => Some((true, false)),
         "generic" => Some((true, true)),
         _ => None,
     })?;
-    (options.copy, options.generic) = mode.unwrap_or_default();
+    let (copy, generic) = mode.unwrap_or_default();
+    let options = AfXdpConfig { flows, copy, generic };
     name.finish(&["udp", "tcp", "ethertype", "mode"])?;
-    ixy_corec::open_af_xdp(interface(&name), pool, config, &options)
-}
-
-fn interface(name: &PortName) -> &str {
-    name.label.split_once(':').map_or("", |(_, interface)| interface)
+    open_af_xdp(name.target(), pool, config, &options)
 }
 
 fn flows(name: &mut PortName) -> Result<Vec<Flow>> {

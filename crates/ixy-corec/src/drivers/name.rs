@@ -7,8 +7,16 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use crate::{Error, ErrorKind, Result};
 
 /// A port's name, split up. Whoever opens the port takes the options that it knows.
+///
+/// ```
+/// let mut name = ixy_corec::PortName::parse("af_packet:eth0,block=4096".as_ref())?;
+/// let block = name.take("block", "a number of bytes", |text| text.to_str()?.parse().ok())?;
+/// name.finish(&["block"])?;
+/// assert_eq!((name.target(), block), ("eth0", Some(4096)));
+/// # Ok::<(), ixy_corec::Error>(())
+/// ```
 #[derive(Debug)]
-pub(crate) struct PortName {
+pub struct PortName {
     /// What stands before the options.
     pub label: String,
     options: Vec<(String, OsString)>,
@@ -16,7 +24,7 @@ pub(crate) struct PortName {
 
 impl PortName {
     /// Within a file name, a comma stands for itself unless `OPTION=` follows or it is doubled.
-    pub fn parse(name: &OsStr) -> Result<Self> {
+    pub(super) fn split(name: &OsStr) -> Result<Self> {
         let mut pieces = name.as_bytes().split(|&byte| byte == b',');
         let label = String::from_utf8_lossy(pieces.next().unwrap_or_default()).into_owned();
         let mut options: Vec<(String, Vec<u8>)> = Vec::new();
@@ -46,7 +54,16 @@ impl PortName {
         Ok(Self { label, options: options.collect() })
     }
 
-    /// Removes an option and converts its value. `expected` completes "is not ...".
+    /// What stands between the first colon and the options, such as the name of an interface.
+    pub fn target(&self) -> &str {
+        self.label.split_once(':').map_or("", |(_, target)| target)
+    }
+
+    /// Removes an option and converts its value.
+    ///
+    /// # Errors
+    ///
+    /// If the value is empty or `convert` refuses it. `expected` completes "is not ..." there.
     pub fn take<T>(
         &mut self,
         key: &str,
@@ -62,7 +79,11 @@ impl PortName {
         converted.map(Some).ok_or_else(|| invalid(&self.label, cause()))
     }
 
-    /// Refuses any option that has not been taken. `known` lists those that there are.
+    /// Checks that every option has been taken.
+    ///
+    /// # Errors
+    ///
+    /// If one is left. The message offers those in `known`.
     pub fn finish(&self, known: &[&str]) -> Result<()> {
         let Some((key, _)) = self.options.first() else { return Ok(()) };
         let error = invalid(&self.label, format_args!("unknown option `{key}`"));
@@ -80,7 +101,7 @@ fn split_option(piece: &[u8]) -> Option<(&str, &[u8])> {
     (!key.is_empty()).then_some((key, &value[1..]))
 }
 
-pub(crate) fn invalid(object: impl Display, cause: impl Display) -> Error {
+pub(super) fn invalid(object: impl Display, cause: impl Display) -> Error {
     Error::new(ErrorKind::InvalidInput, object, cause)
 }
 
@@ -89,7 +110,7 @@ mod tests {
     use super::*;
 
     fn options(name: &str) -> Result<Vec<String>> {
-        let options = PortName::parse(name.as_ref())?.options;
+        let options = PortName::split(name.as_ref())?.options;
         Ok(options.iter().map(|(key, value)| format!("{key}|{}", value.display())).collect())
     }
 

@@ -1,4 +1,4 @@
-//! A NIC's counters. Frames are counted from the rings' positions, at no cost to the data path.
+//! What the rings' positions tell: frame counts, at no cost to the data path, and stuck queues.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -7,17 +7,14 @@ use std::time::Duration;
 use super::chip::{Chip, ChipCounters};
 use super::rx::RxRing;
 use super::tx::Progress;
-use crate::port::cause;
+use crate::port::PortState;
 use crate::{Counters, PortConfig};
 
-pub(super) struct Tally {
+pub(super) struct Positions {
     /// For each receive queue, the id that its frames are counted from; resets move it.
     origins: Vec<u64>,
     tx: Vec<Transmit>,
     tx_ring_size: u64,
-    pub rx_stopped: u64,
-    pub tx_stopped: u64,
-    pub link_changes: u64,
     chip: ChipCounters,
     /// A reading beside running queues can come out low, and must not be seen to fall.
     last: Counters,
@@ -29,15 +26,12 @@ struct Transmit {
     waiting: Option<(u64, Duration)>,
 }
 
-impl Tally {
+impl Positions {
     pub fn new(config: &PortConfig, tx: impl IntoIterator<Item = Arc<Progress>>) -> Self {
         Self {
             origins: vec![config.first_id; config.rx_queues],
             tx: tx.into_iter().map(|progress| Transmit { progress, waiting: None }).collect(),
             tx_ring_size: config.tx_ring_size as u64,
-            rx_stopped: 0,
-            tx_stopped: 0,
-            link_changes: 0,
             chip: ChipCounters::default(),
             last: Counters {
                 rx_queue_packets: vec![0; config.rx_queues],
@@ -91,7 +85,14 @@ impl Tally {
         self.tx.iter_mut().for_each(|tx| tx.waiting = None);
     }
 
-    pub fn read(&mut self, chip: &mut dyn Chip, rx: &[Arc<RxRing>], has_dma: bool) -> Counters {
+    /// The port's counters, completed from the rings and the chip.
+    pub fn count(
+        &mut self,
+        port: &PortState,
+        chip: &mut dyn Chip,
+        rx: &[Arc<RxRing>],
+        has_dma: bool,
+    ) -> Counters {
         // Heads first: the chip's drops must include those of every frame counted as done.
         let sent: Vec<_> =
             (0..self.tx.len()).map(|queue| self.sent(queue, chip, has_dma)).collect();
@@ -101,29 +102,21 @@ impl Tally {
         let mut now = Counters {
             rx_bytes: self.chip.rx_bytes,
             tx_bytes: self.chip.tx_bytes,
-            rx_dropped: self.chip.rx_dropped.clone(),
-            tx_dropped: self.chip.tx_dropped.clone(),
-            link_changes: self.link_changes,
-            pool_empty: 0,
-            ..std::mem::take(&mut self.last)
+            tx_packets: self.last.tx_packets,
+            rx_queue_packets: self.last.rx_queue_packets.clone(),
+            tx_queue_packets: self.last.tx_queue_packets.clone(),
+            ..port.counters()
         };
-        now.rx_dropped.add(cause::RX_STOPPED, self.rx_stopped);
+        self.chip.rx_dropped.iter().for_each(|(cause, frames)| now.rx_dropped.add(cause, frames));
+        self.chip.tx_dropped.iter().for_each(|(cause, frames)| now.tx_dropped.add(cause, frames));
         for ((rx, origin), packets) in rx.iter().zip(&self.origins).zip(&mut now.rx_queue_packets) {
             let slots = rx.ring.released_since(*origin);
-            let bad = rx.trouble.bad_descriptors.load(Relaxed);
-            let oversize = rx.trouble.oversize.load(Relaxed);
-            *packets = slots.saturating_sub(bad + oversize).max(*packets);
-            now.rx_dropped.add(cause::RX_BAD_DESCRIPTOR, bad);
-            now.rx_dropped.add(cause::RX_OVERSIZE, oversize);
-            now.pool_empty += rx.trouble.pool_empty.load(Relaxed);
+            *packets = slots.saturating_sub(rx.dropped.load(Relaxed)).max(*packets);
         }
         now.rx_packets = now.rx_queue_packets.iter().sum();
 
-        now.tx_dropped.add(cause::TX_STOPPED, self.tx_stopped);
-        for ((tx, sent), packets) in self.tx.iter().zip(sent).zip(&mut now.tx_queue_packets) {
+        for (sent, packets) in sent.into_iter().zip(&mut now.tx_queue_packets) {
             *packets = sent.max(*packets);
-            now.tx_dropped.add(cause::TX_OVERSIZE, tx.progress.oversize.load(Relaxed));
-            now.tx_dropped.add(cause::TX_MALFORMED, tx.progress.malformed.load(Relaxed));
         }
         let done: u64 = now.tx_queue_packets.iter().sum();
         now.tx_packets = done.saturating_sub(self.chip.tx_dropped.total()).max(now.tx_packets);

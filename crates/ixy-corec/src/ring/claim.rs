@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::ring::Ids;
+use super::protocol::Ids;
 
 /// Tells one receive queue from every other in the process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -12,12 +12,12 @@ pub struct QueueId(
 );
 
 impl QueueId {
-    pub(super) fn new(ring_size: usize) -> Self {
+    pub(crate) fn new(ring_size: usize) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Relaxed) << 8 | u64::from(ring_size.ilog2()))
     }
 
-    pub(super) fn ring_size(self) -> usize {
+    pub(crate) fn ring_size(self) -> usize {
         1 << (self.0 & 0xff)
     }
 }
@@ -38,13 +38,22 @@ impl Claim {
 
     /// Empties the claim, ahead of a receive from `queue`.
     #[inline]
-    pub(super) fn begin(&mut self, queue: QueueId) {
+    pub(crate) fn begin(&mut self, queue: QueueId) {
         *self = Self { queue, ..Self::NONE };
     }
 
     #[inline]
     pub(crate) fn set(&mut self, ids: Ids) {
         (self.start, self.end) = (ids.start, ids.end);
+    }
+
+    /// Adds `next` if that begins where this one ends, and says whether it does.
+    pub(crate) fn extend(&mut self, next: Self) -> bool {
+        let follows = (self.queue, self.end) == (next.queue, next.start);
+        if follows {
+            self.end = next.end;
+        }
+        follows
     }
 
     /// The queue that it is from.
