@@ -5,6 +5,7 @@ mod bad_input;
 mod handlers;
 mod metrics;
 mod ordered;
+mod own_port;
 mod program;
 mod released_files;
 mod replay;

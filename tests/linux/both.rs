@@ -8,11 +8,13 @@ use ixy_nf::ErrorKind;
 
 use crate::rig::*;
 use crate::support::netns::{DEADLINE, ipv4, ipv6, pattern};
-use crate::support::wait_until;
+use crate::support::{wait_until, while_frozen};
 
 on_each_kind!(
     frames_pass_unchanged_and_our_own_are_not_seen,
     workers_share_the_queue,
+    an_idle_worker_that_is_frozen_stops_no_other,
+    the_address_and_the_mtu_follow_the_interface,
     each_frame_is_delivered_or_counted,
     an_empty_pool_loses_nothing_silently,
     flows_are_selected_and_the_kernel_keeps_working,
@@ -92,6 +94,33 @@ fn workers_share_the_queue(name: &str) {
         }
     });
     assert_eq!(near.control.counters().rx_packets, FRAMES as u64);
+}
+
+fn an_idle_worker_that_is_frozen_stops_no_other(name: &str) {
+    let pair = Pair::silent("");
+    let (near, mut far) = pair.ends(name);
+    let (rx, mut batch) = (near.rx.clone(), near.pool.batch(32));
+    let poll = move || assert_eq!(rx.recv(&mut batch).unwrap(), 0);
+    let mut number = 0;
+    // In all, more than a lap of the ring.
+    while_frozen(20, poll, || {
+        for _ in 0..4 {
+            number += 1;
+            far.send(&frame(number, 60));
+            assert_eq!(number_of(&near.receive()), number);
+        }
+    });
+}
+
+fn the_address_and_the_mtu_follow_the_interface(name: &str) {
+    let pair = Pair::silent("mtu 1400");
+    let near = End::open(&pair.near, name);
+    assert_eq!(near.control.mtu(), 1400);
+    let change = "link set eth0 mtu 1508 address 02:00:00:00:00:77";
+    assert!(pair.near.command("ip").args(change.split(' ')).status().unwrap().success());
+    wait_until("the port has noticed", || {
+        (near.control.mac_address().0, near.control.mtu()) == ([2, 0, 0, 0, 0, 0x77], 1500)
+    });
 }
 
 fn each_frame_is_delivered_or_counted(name: &str) {

@@ -35,6 +35,7 @@ mod ledger;
 mod lifecycle;
 mod link;
 mod paths;
+mod progress;
 mod reopening;
 mod rig;
 mod rss;

@@ -3,12 +3,14 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
 mod example;
+mod freeze;
 mod needs;
 pub mod netns;
 mod pcap;
 mod process;
 
 pub use example::example;
+pub use freeze::while_frozen;
 pub use needs::{captures, isolated, isolated_as_root, skip, tool};
 pub use netns::{DEADLINE, wait_until};
 pub use pcap::{padded, read_pcap, write_pcap};

@@ -92,6 +92,18 @@ fn an_empty_pool_is_an_error_and_recovers() {
 }
 
 #[test]
+fn threads_that_take_single_frames_never_find_a_pool_empty_that_is_not() {
+    let pool = pool(32);
+    let take_half = || (0..16).map(|_| pool.frame(1).unwrap()).collect::<Vec<_>>();
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| (0..20_000).for_each(|_| drop(take_half())));
+        }
+    });
+    assert_eq!(pool.available(), 32);
+}
+
+#[test]
 fn a_cache_stays_within_its_stated_size() {
     let pool = pool(1000);
     let mut batch = numbered(&pool, 255);
