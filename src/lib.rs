@@ -54,6 +54,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use ixy_corec::*;
 pub use ixy_metronome as metronome;
+pub use ixy_packet as packet;
 pub use ixy_scr::{Expiring, FlowTable};
 #[cfg(feature = "metrics")]
 pub use metrics::MetricsServer;

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-const PACKAGES: [&str; 5] = ["ixy-nf", "ixy-corec", "ixy-metronome", "ixy-scr", "atfn-emu"];
+const PACKAGES: [&str; 6] =
+    ["ixy-nf", "ixy-corec", "ixy-packet", "ixy-metronome", "ixy-scr", "atfn-emu"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 const FORWARDER: &str = r#"

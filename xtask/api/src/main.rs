@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
-const PACKAGES: [&str; 5] = ["ixy-nf", "ixy-corec", "ixy-metronome", "ixy-scr", "atfn-emu"];
+const PACKAGES: [&str; 6] =
+    ["ixy-nf", "ixy-corec", "ixy-packet", "ixy-metronome", "ixy-scr", "atfn-emu"];
 const RELEASES: &str = include_str!("../../released/commits");
 
 /// Compares the public interface with the listing in api/.

@@ -1,6 +1,7 @@
 //! Checksums and segmentation in software, for ports that cannot do them.
 
 mod checksum;
+mod frames;
 mod headers;
 mod segments;
 #[cfg(test)]
