@@ -8,10 +8,8 @@
 //! reads commands from standard input: `forward tcp 8080 192.168.0.2:80`, and `show`.
 #![forbid(unsafe_code)]
 
-#[path = "nat/frames.rs"]
-mod frames;
-#[path = "nat/state.rs"]
-mod state;
+#[path = "nat/mod.rs"]
+mod nat;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
@@ -19,8 +17,8 @@ use std::time::Duration;
 
 use ixy_nf::scr::log::Controller;
 use ixy_nf::scr::packet::{TCP, UDP};
-use ixy_nf::{Context, FrameMut, HandlerResult, Verdict, cli, scr};
-use state::{Decision, Endpoint, Forward, Nat};
+use ixy_nf::{HandlerResult, cli, scr};
+use nat::{Endpoint, Forward, Nat, act};
 
 /// Translates between an inside port, which is the first, and an outside port.
 #[derive(clap::Parser)]
@@ -56,33 +54,6 @@ fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
     range()
         .filter(|ports| !ports.is_empty() && !ports.contains(&0))
         .ok_or("not a range such as 2000-2999")
-}
-
-/// Carries a decision out. Unlike the decision, this happens on one worker only.
-fn act(frame: &mut FrameMut<'_>, decision: Option<&Decision>, cx: &mut Context) -> Verdict {
-    match decision {
-        None => Verdict::Drop("untranslatable"),
-        Some(&Decision::Refuse(cause)) => Verdict::Drop(cause),
-        Some(&Decision::Arp { reply_as }) => {
-            if let Some(address) = reply_as {
-                let reply =
-                    frames::arp_reply(cx.ports()[cx.port()].mac_address().0, address, frame);
-                cx.create(cx.port(), &reply);
-            }
-            Verdict::Consume
-        }
-        Some(Decision::Translate { to, hop }) => {
-            let port = cx.paired_port();
-            let own_mac = cx.ports()[port].mac_address().0;
-            if let Some((own_address, wanted)) = hop.ask {
-                cx.create(port, &frames::arp_request(own_mac, own_address, wanted));
-            }
-            match frames::translate(frame, cx.port(), to, own_mac, hop.mac) {
-                Some(()) => Verdict::Send(port),
-                None => Verdict::Drop("untranslatable"),
-            }
-        }
-    }
 }
 
 fn obey(command: &str, pool: &RangeInclusive<u16>, nat: &Controller<Nat>) -> HandlerResult {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ixy_nf::scr::Record;
 use ixy_nf::scr::packet::{Headers, ICMP, TCP, UDP};
 
-use crate::state::{Endpoint, INSIDE, OUTSIDE, Packet};
+use super::state::{Endpoint, INSIDE, OUTSIDE, Packet};
 
 pub type Mac = [u8; 6];
 pub const BROADCAST: Mac = [0xff; 6];

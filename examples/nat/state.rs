@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ixy_nf::scr::{Program, Stamp, Table, record};
 
-use crate::frames::{self, Mac};
+use super::frames::{self, Mac};
 
 pub const INSIDE: usize = 0;
 pub const OUTSIDE: usize = 1;

@@ -6,12 +6,14 @@
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use ixy_experiments::pin_to_core;
 use ixy_nf::emu::wire::{Generator, Next, Sink, Source};
 use ixy_nf::emu::{Chip, Nic, NicBuilder};
+
+use crate::stopwatch::Stopwatch;
 
 /// The byte that every driver increments: the last of the source address.
 pub const TOUCHED: usize = 11;
@@ -78,12 +80,6 @@ pub trait Driver {
     }
 }
 
-/// The function whose instructions callgrind counts, by its name.
-#[inline(never)]
-fn measured_loop(driver: &mut dyn Driver, frames: usize) -> Result<usize> {
-    driver.forward(frames)
-}
-
 /// Nanoseconds for each frame over `rounds`, less the cost of reading the clock.
 pub fn time(driver: &mut dyn Driver, case: &Case, rounds: usize) -> Result<f64> {
     let (nic, frames) = (driver.nic().clone(), case.frames_per_round());
@@ -131,18 +127,15 @@ fn time_rounds(
     rounds: usize,
     mut exchange: impl FnMut(),
 ) -> Result<f64> {
-    let mut nanoseconds = 0.0;
+    let mut stopwatch = Stopwatch::new();
     for _ in 0..rounds {
         exchange();
-        // The first reading also waits for the NIC's work to retire.
-        let _ = std::hint::black_box(Instant::now());
-        let (before, start) = (Instant::now(), Instant::now());
-        let forwarded = measured_loop(driver, frames);
-        let end = Instant::now();
+        stopwatch.start();
+        let forwarded = driver.forward(frames);
+        stopwatch.stop();
         ensure!(forwarded? == frames, "the driver stalled: {:?}", driver.nic().violations());
-        nanoseconds += (end - start).as_nanos() as f64 - (start - before).as_nanos() as f64;
     }
-    Ok(nanoseconds)
+    Ok(stopwatch.nanoseconds())
 }
 
 fn wait_for(turn: &AtomicUsize, parity: usize) -> usize {

@@ -6,7 +6,13 @@ mod dpdk;
 mod floor;
 mod instructions;
 mod ours;
+// Without DPDK, nothing reads what its programs would be given.
+#[cfg_attr(not(dpdk), allow(dead_code))]
+mod programs;
 mod report;
+mod stopwatch;
+
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use bench::{Case, Driver};
@@ -21,6 +27,8 @@ use report::Row;
 
 const CHIPS: [Chip; 2] = [Chip::I82599, Chip::X710];
 const SAMPLES: usize = 101;
+/// Frames to count instructions over: enough to go round the usual ring four times.
+const COUNTED_FRAMES: usize = 2048;
 /// The most instructions that our AVX2 path may take for each frame, by burst.
 const CEILINGS: [(usize, f64); 3] = [(1, 430.0), (8, 75.0), (32, 40.0)];
 
@@ -28,13 +36,22 @@ const CEILINGS: [(usize, f64); 3] = [(1, 430.0), (8, 75.0), (32, 40.0)];
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask versus-dpdk")]
 struct Options {
+    /// Compare whole programs instead of drivers: all, or those whose names begin so.
+    #[arg(long, value_name = "CASE", num_args = 0.., conflicts_with = "all")]
+    programs: Option<Vec<String>>,
+    /// Count the programs' instructions instead of timing them, with smaller tables.
+    #[arg(long, requires = "programs", conflicts_with = "json")]
+    instructions: bool,
+    /// Keep callgrind's files in this folder: two for each row, ours first.
+    #[arg(long, value_name = "FOLDER")]
+    keep: Option<PathBuf>,
     /// Print the rows as JSON, without instruction counts.
     #[arg(long)]
     json: bool,
     /// Add long frames, a long ring, and the NIC on another core.
     #[arg(long)]
     all: bool,
-    /// Time nothing: check that both drivers pass traffic, and our instruction ceilings.
+    /// Time nothing: check that both sides pass traffic alike, and our instruction ceilings.
     #[arg(long)]
     check: bool,
     /// Hold our side to these vector instructions.
@@ -55,14 +72,22 @@ enum Path {
 fn main() -> Result<()> {
     let options = Options::parse();
     let cores = cores(if options.all && !options.under_callgrind { 2 } else { 1 })?;
+    if let Some(names) = &options.programs {
+        return options.compare_programs(names, cores[0]);
+    }
     let cases = options.cases(cores.get(1).copied());
-    if options.check {
+    if options.check && !options.under_callgrind {
         return options.check(&cases, cores[0]);
     }
     if options.under_callgrind {
         return cases.iter().try_for_each(|case| {
             let (mut ours, mut dpdk) = options.open(case, cores[0])?;
-            instructions::run(&mut ours, case).and_then(|()| instructions::run(&mut dpdk, case))
+            let case = Case { nic_core: None, ..*case };
+            let rounds = COUNTED_FRAMES / case.frames_per_round();
+            [&mut ours as &mut dyn Driver, &mut dpdk].into_iter().try_for_each(|driver| {
+                bench::time(driver, &case, 2 * rounds)?;
+                instructions::counted(|| bench::time(driver, &case, rounds)).map(drop)
+            })
         });
     }
     if options.all {
@@ -75,7 +100,8 @@ fn main() -> Result<()> {
     if options.json {
         println!("{}", serde_json::to_string_pretty(&rows)?);
     } else {
-        let counts = instructions::is_available().then(|| options.count(&cases)).transpose()?;
+        let counts =
+            instructions::is_available().then(|| options.count(cases.len())).transpose()?;
         print!("{}", report::table(&rows, &counts.unwrap_or_default()));
         report::plot(&rows).save(&options.plots, "versus-dpdk")?;
     }
@@ -97,13 +123,36 @@ impl Options {
         CHIPS.into_iter().flat_map(for_chip).collect()
     }
 
-    fn open(&self, case: &Case, core: usize) -> Result<(Ours, Dpdk)> {
-        let simd = match self.simd {
+    fn simd(&self) -> Simd {
+        match self.simd {
             Some(Path::Portable) => Simd::Portable,
             Some(Path::Avx2) => Simd::Avx2,
             None => Simd::Best,
-        };
-        let drivers = (Ours::open(case, case.nic()?, simd)?, Dpdk::open(case, case.nic()?, core)?);
+        }
+    }
+
+    fn compare_programs(&self, names: &[String], core: usize) -> Result<()> {
+        let chosen = programs::Chosen::new(names, self.simd(), core)?;
+        if self.under_callgrind {
+            return chosen.run_counted(COUNTED_FRAMES);
+        }
+        if self.instructions || self.check {
+            let counts = self.count(chosen.len())?;
+            print!("{}", chosen.instruction_table(&counts));
+            return if self.check { chosen.check_ceilings(&counts) } else { Ok(()) };
+        }
+        let rows = chosen.time()?;
+        if self.json {
+            println!("{}", serde_json::to_string_pretty(&rows)?);
+        } else {
+            print!("{}", programs::table(&rows));
+        }
+        Ok(())
+    }
+
+    fn open(&self, case: &Case, core: usize) -> Result<(Ours, Dpdk)> {
+        let drivers =
+            (Ours::open(case, case.nic()?, self.simd())?, Dpdk::open(case, case.nic()?, core)?);
         drivers.0.settle();
         drivers.1.settle();
         Ok(drivers)
@@ -141,10 +190,9 @@ impl Options {
         })
     }
 
-    fn count(&self, cases: &[Case]) -> Result<Vec<[f64; 2]>> {
-        let portable = matches!(self.simd, Some(Path::Portable)).then_some("--simd=portable");
-        let arguments: Vec<_> = self.all.then_some("--all").into_iter().chain(portable).collect();
-        instructions::count(cases.len(), &arguments)
+    fn count(&self, rows: usize) -> Result<Vec<[f64; 2]>> {
+        let totals = instructions::count(rows, self.keep.as_deref())?;
+        Ok(totals.into_iter().map(|row| row.map(|total| total / COUNTED_FRAMES as f64)).collect())
     }
 
     fn check(&self, cases: &[Case], core: usize) -> Result<()> {
@@ -153,7 +201,7 @@ impl Options {
             bench::time(&mut ours, case, 2000)?;
             bench::time(&mut dpdk, case, 2000)?;
         }
-        for (case, [ours, dpdk]) in cases.iter().zip(self.count(cases)?) {
+        for (case, [ours, dpdk]) in cases.iter().zip(self.count(cases.len())?) {
             let Case { chip, burst, .. } = case;
             println!("{chip} at burst {burst}: {ours:.1} instructions a frame (DPDK: {dpdk:.1})");
             for (_, ceiling) in CEILINGS.iter().filter(|(at, _)| at == burst) {

@@ -4,12 +4,20 @@ use anyhow::{Result, bail};
 use ixy_nf::emu::{Nic, NicBuilder};
 
 use crate::bench::{Case, Driver};
+use crate::programs::rival::{Findings, Rival};
+
+const MISSING: &str =
+    "DPDK 22.11 is not installed; on Debian 12, install libdpdk-dev and pkg-config";
 
 pub enum Dpdk {}
 
 impl Dpdk {
     pub fn open(_: &Case, _: NicBuilder, _core: usize) -> Result<Self> {
-        bail!("DPDK 22.11 is not installed; on Debian 12, install libdpdk-dev and pkg-config")
+        bail!(MISSING)
+    }
+
+    pub fn poll(&mut self, _times: usize) -> Result<usize> {
+        match *self {}
     }
 
     pub fn burst_functions(&self) -> Option<String> {
@@ -18,6 +26,28 @@ impl Dpdk {
 }
 
 impl Driver for Dpdk {
+    fn nic(&self) -> &Nic {
+        match *self {}
+    }
+
+    fn forward(&mut self, _frames: usize) -> Result<usize> {
+        match *self {}
+    }
+}
+
+pub enum DpdkProgram {}
+
+impl DpdkProgram {
+    pub fn open(_: &Rival<'_>, _: &Case, _: NicBuilder, _core: usize) -> Result<Self> {
+        bail!(MISSING)
+    }
+
+    pub fn close(self) -> Findings {
+        match self {}
+    }
+}
+
+impl Driver for DpdkProgram {
     fn nic(&self) -> &Nic {
         match *self {}
     }

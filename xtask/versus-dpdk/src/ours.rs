@@ -1,5 +1,7 @@
 //! Our side: the public, safe interface and the shared receive queue.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use ixy_nf::emu::{Nic, NicBuilder, SoftNic};
 use ixy_nf::{Batch, Pool, PortConfig, RxQueue, Simd, TxQueue};
@@ -32,6 +34,26 @@ impl Ours {
             batch: pool.batch(case.asked()),
             nic,
         })
+    }
+
+    /// Ends the traffic, and lets some milliseconds pass, in which an idle X710 needs some care.
+    pub fn rest(&mut self) -> Result<()> {
+        self.nic.model().pause_source(true);
+        for _ in 0..4 {
+            self.poll(1)?;
+            self.nic.advance(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Polls `times` over, and returns how many frames came.
+    pub fn poll(&mut self, times: usize) -> Result<usize> {
+        let Self { rx, batch, .. } = self;
+        let mut frames = 0;
+        for _ in 0..times {
+            frames += rx.recv(batch)?;
+        }
+        Ok(frames)
     }
 }
 

@@ -1,6 +1,8 @@
 //! DPDK's side, through `shim.c`.
 #![allow(unsafe_code)]
 
+mod programs;
+
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
@@ -9,7 +11,16 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use ixy_nf::emu::{Chip, Nic, NicBuilder};
 
+pub use self::programs::DpdkProgram;
 use crate::bench::{Case, Driver, TOUCHED};
+
+#[derive(Default)]
+#[repr(C)]
+struct Offloads<'a> {
+    rx_checksums: bool,
+    tx_checksums: bool,
+    rss_key: Option<&'a [u8; 40]>,
+}
 
 unsafe extern "C" {
     fn shim_init(core: c_uint, delay: extern "C" fn(c_uint)) -> *const c_char;
@@ -19,9 +30,11 @@ unsafe extern "C" {
         registers: *const c_void,
         len: usize,
         ring_size: u16,
+        offloads: &Offloads<'_>,
     ) -> *const c_char;
     fn shim_close(port: *mut c_void);
     fn shim_burst_functions(port: *mut c_void, found: &mut [usize; 2]);
+    fn shim_poll(port: *mut c_void, times: usize) -> usize;
     fn shim_forward(port: *mut c_void, frames: usize, burst: u16, touched: usize) -> usize;
 }
 
@@ -51,6 +64,15 @@ pub struct Dpdk {
 impl Dpdk {
     /// One at a time, and always on the same thread, which is pinned to `core`.
     pub fn open(case: &Case, builder: NicBuilder, core: usize) -> Result<Self> {
+        Self::with_offloads(case, builder, core, &Offloads::default())
+    }
+
+    fn with_offloads(
+        case: &Case,
+        builder: NicBuilder,
+        core: usize,
+        offloads: &Offloads<'_>,
+    ) -> Result<Self> {
         static STARTED: OnceLock<Result<(), String>> = OnceLock::new();
         // SAFETY: it runs once.
         let started = STARTED.get_or_init(|| outcome(unsafe { shim_init(core as c_uint, delay) }));
@@ -66,12 +88,18 @@ impl Dpdk {
         let opened = outcome(unsafe {
             nic.map_identity();
             let (start, len) = (registers.as_ptr().cast(), size_of_val(registers));
-            shim_open(&mut port, device_id, start, len, case.ring_size as u16)
+            shim_open(&mut port, device_id, start, len, case.ring_size as u16, offloads)
         });
         if let Err(error) = opened {
             bail!("{error}; the model says {:?}", nic.violations());
         }
         Ok(Self { port, nic, burst: case.asked().min(32) as u16 })
+    }
+
+    /// Polls `times` over, and returns how many frames came.
+    pub fn poll(&mut self, times: usize) -> Result<usize> {
+        // SAFETY: the port is open.
+        Ok(unsafe { shim_poll(self.port, times) })
     }
 
     /// The names of the receive and transmit functions that the driver chose.

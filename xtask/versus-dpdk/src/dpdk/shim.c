@@ -5,6 +5,7 @@
  */
 #define ALLOW_EXPERIMENTAL_API
 #define ALLOW_INTERNAL_API
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -17,7 +18,7 @@
 #include <rte_pci.h>
 
 #define HUGEPAGE (2UL << 20)
-#define HEAP_PAGES 128
+#define PORT_MEMORY (32UL << 20)
 #define HEAP_NAME "hugepage_like"
 #define MEMPOOL_CACHE 256
 #define MAX_BURST 32
@@ -63,10 +64,18 @@ struct shim_port {
 	uint16_t id;
 };
 
+/* What a program needs of the NIC. Each costs DPDK time, so it asks for no more. */
+struct offloads {
+	bool rx_checksums;
+	bool tx_checksums;
+	/* With 40 bytes of key, or NULL for no hash. */
+	const uint8_t *rss_key;
+};
+
 static struct pci_driver *drivers[8];
 static unsigned int driver_count;
 static void (*pass_time)(unsigned int microseconds);
-static int heap;
+int shim_heap;
 
 void __wrap_rte_pci_register(struct pci_driver *driver)
 {
@@ -85,26 +94,40 @@ void __wrap_rte_delay_us_sleep(unsigned int microseconds)
 }
 
 /*
+ * Sees to it that the heap has a free block of `size` bytes. It grows only on
+ * demand, because DPDK clears all memory that it is given.
+ */
+bool shim_reserve(size_t size)
+{
+	size_t count = size / HUGEPAGE + 2, len = count * HUGEPAGE;
+	struct rte_malloc_socket_stats stats;
+	rte_iova_t pages[count];
+	char *memory;
+
+	if (rte_malloc_get_socket_stats(shim_heap, &stats))
+		return false;
+	if (stats.greatest_free_size >= size)
+		return true;
+	memory = aligned_alloc(HUGEPAGE, len);
+	if (!memory)
+		return false;
+	madvise(memory, len, MADV_HUGEPAGE);
+	for (size_t page = 0; page < count; page++)
+		pages[page] = (uintptr_t)memory + page * HUGEPAGE;
+	return !rte_malloc_heap_memory_add(HEAP_NAME, memory, len, pages, count,
+					   HUGEPAGE);
+}
+
+/*
  * On the heap of --no-huge every buffer gets a page of its own, all headers
  * fall into the same cache sets, and DPDK runs several times slower.
  */
 static const char *make_heap(void)
 {
-	size_t len = HEAP_PAGES * HUGEPAGE;
-	rte_iova_t pages[HEAP_PAGES];
-	char *memory = aligned_alloc(HUGEPAGE, len);
-
-	if (!memory)
-		return "allocate its heap";
-	madvise(memory, len, MADV_HUGEPAGE);
-	for (unsigned int page = 0; page < HEAP_PAGES; page++)
-		pages[page] = (uintptr_t)memory + page * HUGEPAGE;
-	if (rte_malloc_heap_create(HEAP_NAME) ||
-	    rte_malloc_heap_memory_add(HEAP_NAME, memory, len, pages,
-				       HEAP_PAGES, HUGEPAGE))
+	if (rte_malloc_heap_create(HEAP_NAME))
 		return "create its heap";
-	heap = rte_malloc_heap_get_socket(HEAP_NAME);
-	return NULL;
+	shim_heap = rte_malloc_heap_get_socket(HEAP_NAME);
+	return shim_reserve(PORT_MEMORY) ? NULL : "allocate its heap";
 }
 
 /* The functions that can fail return the step that did, or NULL. */
@@ -166,8 +189,10 @@ static const char *probe(struct shim_port *port, uint16_t device_id,
 	return NULL;
 }
 
-static const char *start(struct shim_port *port, uint16_t ring_size)
+static const char *start(struct shim_port *port, uint16_t ring_size,
+			 const struct offloads *offloads)
 {
+	uint8_t rss_key[UINT8_MAX] = { 0 };
 	struct rte_eth_conf config = { 0 };
 	struct rte_eth_dev_info info;
 
@@ -175,16 +200,33 @@ static const char *start(struct shim_port *port, uint16_t ring_size)
 		return "describe the device";
 	config.txmode.offloads = info.tx_offload_capa &
 				 RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
+	if (offloads->tx_checksums)
+		config.txmode.offloads |= RTE_ETH_TX_OFFLOAD_IPV4_CKSUM |
+					  RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
+	if (offloads->rx_checksums)
+		config.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_CHECKSUM;
+	if (offloads->rss_key) {
+		config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+		config.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
+		config.rx_adv_conf.rss_conf = (struct rte_eth_rss_conf){
+			.rss_key = memcpy(rss_key, offloads->rss_key, 40),
+			.rss_key_len = info.hash_key_size,
+			.rss_hf = info.flow_type_rss_offloads &
+				  (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP |
+				   RTE_ETH_RSS_UDP),
+		};
+	}
 	port->mempool = rte_pktmbuf_pool_create(port->function.name,
 						2 * ring_size + 1023,
 						MEMPOOL_CACHE, 0,
-						RTE_MBUF_DEFAULT_BUF_SIZE, heap);
+						RTE_MBUF_DEFAULT_BUF_SIZE,
+						shim_heap);
 	if (!port->mempool)
 		return "create a mempool";
 	if (rte_eth_dev_configure(port->id, 1, 1, &config) ||
-	    rte_eth_rx_queue_setup(port->id, 0, ring_size, heap, NULL,
+	    rte_eth_rx_queue_setup(port->id, 0, ring_size, shim_heap, NULL,
 				   port->mempool) ||
-	    rte_eth_tx_queue_setup(port->id, 0, ring_size, heap, NULL))
+	    rte_eth_tx_queue_setup(port->id, 0, ring_size, shim_heap, NULL))
 		return "set the queues up";
 	if (rte_eth_dev_start(port->id) || rte_eth_promiscuous_enable(port->id))
 		return "start the port";
@@ -195,20 +237,25 @@ uint16_t i40e_recv_pkts_vec(void *, struct rte_mbuf **, uint16_t);
 uint16_t i40e_recv_pkts_vec_avx2(void *, struct rte_mbuf **, uint16_t);
 uint16_t i40e_xmit_pkts_vec_avx2(void *, struct rte_mbuf **, uint16_t);
 
-/* This version picks its AVX2 path only where it finds AVX-512 as well. */
-static void widen(uint16_t id)
+/*
+ * This version picks its AVX2 path only where it finds AVX-512 as well. No
+ * vector path of its own can ask for checksums.
+ */
+static void widen(uint16_t id, const struct offloads *offloads)
 {
 	struct rte_eth_fp_ops *functions = &rte_eth_fp_ops[id];
 
 	if (functions->rx_pkt_burst == i40e_recv_pkts_vec &&
 	    __builtin_cpu_supports("avx2")) {
 		functions->rx_pkt_burst = i40e_recv_pkts_vec_avx2;
-		functions->tx_pkt_burst = i40e_xmit_pkts_vec_avx2;
+		if (!offloads->tx_checksums)
+			functions->tx_pkt_burst = i40e_xmit_pkts_vec_avx2;
 	}
 }
 
 const char *shim_open(struct shim_port **port, uint16_t device_id,
-		      void *registers, size_t len, uint16_t ring_size)
+		      void *registers, size_t len, uint16_t ring_size,
+		      const struct offloads *offloads)
 {
 	const char *failed;
 
@@ -217,9 +264,9 @@ const char *shim_open(struct shim_port **port, uint16_t device_id,
 		return "allocate a port";
 	failed = probe(*port, device_id, registers, len);
 	if (!failed)
-		failed = start(*port, ring_size);
+		failed = start(*port, ring_size, offloads);
 	if (!failed)
-		widen((*port)->id);
+		widen((*port)->id, offloads);
 	return failed;
 }
 
@@ -237,6 +284,23 @@ void shim_burst_functions(const struct shim_port *port, uintptr_t found[2])
 {
 	found[0] = (uintptr_t)rte_eth_fp_ops[port->id].rx_pkt_burst;
 	found[1] = (uintptr_t)rte_eth_fp_ops[port->id].tx_pkt_burst;
+}
+
+uint16_t shim_port_id(const struct shim_port *port)
+{
+	return port->id;
+}
+
+/* Polls an empty queue. Returns the frames that came all the same. */
+size_t shim_poll(const struct shim_port *port, size_t times)
+{
+	struct rte_mbuf *batch[MAX_BURST];
+	uint16_t id = port->id;
+	size_t frames = 0;
+
+	while (times--)
+		frames += rte_eth_rx_burst(id, 0, batch, MAX_BURST);
+	return frames;
 }
 
 /* The timed loop. Stops early if a frame is missing or does not fit. */
