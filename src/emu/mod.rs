@@ -18,8 +18,7 @@ pub use atfn_emu::*;
 
 use self::device::Adapter;
 pub(crate) use self::options::{Options, build_all};
-use crate::PortName;
-use crate::{Device, Error, ErrorKind, FlowDirector, Pool, Port, PortConfig, Result, lock};
+use crate::{Device, Error, FlowDirector, Pool, Port, PortConfig, PortName, Result};
 
 /// A software NIC that a driver can open. Clones refer to the same one.
 ///
@@ -83,11 +82,6 @@ impl SoftNic {
     /// It is open already, the settings are out of range, the pool is too small, or the model
     /// misbehaves.
     pub fn open(&self, pool: &Pool, config: &PortConfig) -> Result<Port> {
-        let _opening = lock(&self.adapter.opening);
-        if self.adapter.has_port() {
-            return Err(Error::new(ErrorKind::InUse, &self.adapter.name, "it is open already")
-                .with_remedy("drop the port's queues and handles to close it"));
-        }
         let mut config = config.clone();
         if self.follows_transmit && config.flow_director == FlowDirector::Off {
             config.flow_director = FlowDirector::FollowTransmit;
@@ -95,12 +89,14 @@ impl SoftNic {
         ixy_corec::open_device(self.device(), pool, &config)
     }
 
-    /// The NIC as a driver sees it, to be wrapped in another [`Device`].
+    /// The NIC as a driver sees it, to be wrapped in another [`Device`]. While a port is open on
+    /// it, only that port's driver can program it.
     pub fn device(&self) -> Arc<dyn Device> {
         self.adapter.clone()
     }
 
-    /// The model: its wire, its counts and its faults.
+    /// The model: its wire, its counts and its faults. While a port is open, its registers can be
+    /// read, and writes to them are ignored: see [`Nic::reserve`].
     pub fn model(&self) -> &Nic {
         &self.adapter.model
     }

@@ -3,6 +3,7 @@
 //! A doorbell is a plain store, which wakes nobody. So the thread polls: flat out while frames
 //! move, and ever more rarely once they stop.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
@@ -14,8 +15,6 @@ use crate::{Error, Result, lock};
 /// How long after the last frame, and before the next one that is due, the thread stays awake.
 const AWAKE: Duration = Duration::from_micros(150);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
-/// After this much silence, capture files are brought up to date.
-const FLUSH_AFTER: Duration = Duration::from_millis(20);
 
 /// NICs that the thread has yet to pick up, or `None` while there is no thread.
 static ARRIVALS: Mutex<Option<Vec<Entry>>> = Mutex::new(None);
@@ -43,21 +42,15 @@ pub(super) fn add(nic: &Arc<Adapter>) -> Result<()> {
 fn run() {
     let mut nics = Vec::new();
     let mut last_frame = Instant::now();
-    let mut flushed = true;
     while pick_up_arrivals(&mut nics) {
         let now = Instant::now();
         let mut moved = false;
-        nics.retain(|entry| {
-            entry.nic.upgrade().map(|nic| moved |= nic.step_to(entry.clock(now))).is_some()
-        });
+        nics.retain(|entry| entry.visit(|nic| moved |= step(nic, entry.clock(now))).is_some());
         if moved {
-            (last_frame, flushed) = (now, false);
+            last_frame = now;
             continue;
         }
         let silence = now - last_frame;
-        if silence > FLUSH_AFTER && !std::mem::replace(&mut flushed, true) {
-            nics.iter().filter_map(|entry| entry.nic.upgrade()).for_each(|nic| nic.model.flush());
-        }
         let nap = (silence.saturating_sub(AWAKE) / 4).min(LONGEST_SLEEP);
         let due = nics.iter().filter(|_| !nap.is_zero()).filter_map(|entry| entry.due_in(now));
         match due.map(|due| due.saturating_sub(AWAKE)).fold(nap, Duration::min) {
@@ -65,6 +58,11 @@ fn run() {
             nap => thread::sleep(nap),
         }
     }
+}
+
+/// A wire that panics has ended, and its NIC keeps the error. The thread goes on for the others.
+fn step(nic: &Adapter, now: Duration) -> bool {
+    panic::catch_unwind(AssertUnwindSafe(|| nic.step_to(now))).unwrap_or(false)
 }
 
 /// Returns whether there is anything left to step.
@@ -79,11 +77,22 @@ fn pick_up_arrivals(nics: &mut Vec<Entry>) -> bool {
 }
 
 impl Entry {
+    /// Runs `call` on the NIC, unless that has been dropped.
+    fn visit<T>(&self, call: impl FnOnce(&Adapter) -> T) -> Option<T> {
+        let nic = self.nic.upgrade()?;
+        let answer = call(&nic);
+        if let Some(last) = Arc::into_inner(nic) {
+            // Dropping its wires may block or panic. Without a thread for that, it happens here.
+            let _ = thread::Builder::new().spawn(move || drop(last));
+        }
+        Some(answer)
+    }
+
     fn clock(&self, now: Instant) -> Duration {
         self.arrived.1 + now.saturating_duration_since(self.arrived.0)
     }
 
     fn due_in(&self, now: Instant) -> Option<Duration> {
-        Some(self.nic.upgrade()?.model.next_deadline()?.saturating_sub(self.clock(now)))
+        Some(self.visit(|nic| nic.model.next_deadline())??.saturating_sub(self.clock(now)))
     }
 }

@@ -15,8 +15,10 @@ pub(crate) enum Supply {
 pub(crate) trait Simulation: Send + Sync {
     /// Lets frames arrive.
     fn start_supply(&self);
-    /// Gives a NIC that nobody else steps a turn, and waits for one that is being stepped.
+    /// Lets the NIC transmit, in case nobody else steps it.
     fn take_turn(&self);
+    /// Whether it sends nothing for now because its capture is being read slowly.
+    fn is_held_up(&self) -> bool;
     /// Lets no more frames arrive, and shows the driver those that have.
     fn end_supply(&self);
     fn supply(&self) -> Supply;
@@ -34,6 +36,10 @@ impl Simulation for crate::emu::SoftNic {
 
     fn take_turn(&self) {
         self.model().transmit_now();
+    }
+
+    fn is_held_up(&self) -> bool {
+        self.model().is_held_up_by_sink()
     }
 
     fn end_supply(&self) {

@@ -129,7 +129,18 @@ impl Shared {
 
     /// For a worker that waits for a port: a software NIC may have no thread of its own.
     pub fn give_turn(&self, port: usize) {
-        self.simulations[port].iter().for_each(|simulation| simulation.take_turn());
+        let Some(simulation) = &self.simulations[port] else { return };
+        // A replay waits for a slow reader of its output, and loses nothing. Live traffic cannot.
+        while simulation.is_held_up() && self.is_replay() {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        simulation.take_turn();
+    }
+
+    /// Whether every port is simulated, and every source will end.
+    fn is_replay(&self) -> bool {
+        let mut simulations = self.simulations.iter().map(Option::as_ref);
+        simulations.all(|it| it.is_some_and(|it| it.supply() != Supply::Endless))
     }
 
     #[inline]

@@ -1,13 +1,15 @@
 //! Opening, stopping and resetting.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use ixy_nf::emu::{Chip, SoftNic};
-use ixy_nf::{ErrorKind, MacAddress, Pool, PortConfig};
+use ixy_nf::{ErrorKind, MacAddress, Pool, PortConfig, open_device};
 
 use crate::frames::{OWN_ADDRESS, flows, numbered};
 use crate::rig::{Card, Rig, TICK, config, model};
 use crate::support::wait_until;
+use crate::tampered::{Tamper, Tampered};
 
 on_both_chips!(
     the_port_tells_what_it_is,
@@ -117,11 +119,25 @@ fn a_stop_sends_what_is_queued_and_counts_what_was_not_received(chip: Chip) {
 }
 
 /// As after `kill -9` where nothing resets the function in between.
+struct Killed(AtomicBool);
+
+impl Tamper for Killed {
+    fn read(&self, _offset: u32, value: u64) -> u64 {
+        value
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 fn a_chip_that_was_left_running_opens_again(chip: Chip) {
     let card = Card::new(model(chip));
     let other_pool = Pool::builder().build().unwrap();
-    let earlier = card.nic.open(&other_pool, &config(|config| config.rx_queues = 4)).unwrap();
-    std::mem::forget(earlier);
+    let device = Arc::new(Tampered(card.nic.device(), Killed(false.into())));
+    let earlier = open_device(device.clone(), &other_pool, &config(|config| config.rx_queues = 4));
+    device.1.0.store(true, Ordering::Relaxed);
+    drop(earlier.unwrap());
     let mut rig = card.open(&PortConfig::default());
     assert_eq!(rig.receive(&flows(100)), flows(100));
     rig.assert_works();

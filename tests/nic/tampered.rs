@@ -13,6 +13,11 @@ pub trait Tamper: Send + Sync + 'static {
     /// What the driver gets for the register at `offset`, which holds `value`.
     fn read(&self, offset: u32, value: u64) -> u64;
 
+    /// Whether the driver's writes and resets are lost, as those of a process that was killed.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
+
     /// The memory that the device now finds at `address`, if any.
     fn mapped(&self, _address: u64, _memory: Option<NonNull<[u8]>>) {}
 }
@@ -37,7 +42,9 @@ unsafe impl<T: Tamper> Device for Tampered<T> {
     }
 
     fn write32(&self, offset: u32, value: u32) {
-        self.0.write32(offset, value);
+        if !self.1.is_cut_off() {
+            self.0.write32(offset, value);
+        }
     }
 
     fn read64(&self, offset: u32) -> u64 {
@@ -57,7 +64,7 @@ unsafe impl<T: Tamper> Device for Tampered<T> {
     }
 
     fn write_config(&self, offset: u16, bytes: &[u8]) -> Result<()> {
-        self.0.write_config(offset, bytes)
+        if self.1.is_cut_off() { Ok(()) } else { self.0.write_config(offset, bytes) }
     }
 
     unsafe fn map_dma(&self, memory: NonNull<[u8]>) -> Result<u64> {
@@ -77,7 +84,7 @@ unsafe impl<T: Tamper> Device for Tampered<T> {
     }
 
     fn reset(&self) -> Result<()> {
-        self.0.reset()
+        if self.1.is_cut_off() { Ok(()) } else { self.0.reset() }
     }
 
     fn delay(&self, time: Duration) {

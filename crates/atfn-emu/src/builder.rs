@@ -1,9 +1,9 @@
 //! Choosing a chip and plugging it in.
 
-use std::str::FromStr;
 use std::{fmt, io};
 
-use crate::core::Core;
+use crate::core::{Board, Core};
+use crate::egress::Egress;
 use crate::engine::{Engine, Function};
 use crate::i82599::I82599;
 use crate::ingress::Ingress;
@@ -12,70 +12,34 @@ use crate::pci::{ConfigSpace, Identity};
 use crate::registers::Image;
 use crate::wire::{Sink, Source};
 use crate::x710::X710;
-use crate::{Nic, steering};
-
-/// The chips that are modelled. They parse from, and display as, `82599` and `x710`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Chip {
-    /// Intel's 82599, which `ixgbe` drives.
-    I82599,
-    /// Intel's X710, which `i40e` drives.
-    X710,
-}
-
-impl fmt::Display for Chip {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::I82599 => "82599",
-            Self::X710 => "x710",
-        })
-    }
-}
-
-impl FromStr for Chip {
-    type Err = io::Error;
-
-    fn from_str(name: &str) -> io::Result<Self> {
-        [Self::I82599, Self::X710]
-            .into_iter()
-            .find(|chip| name.eq_ignore_ascii_case(&chip.to_string()))
-            .ok_or_else(|| invalid(format!("there is no software {name:?}; choose 82599 or x710")))
-    }
-}
-
-/// What is in the cage of an 82599 whose device id says that it has one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Module {
-    /// A 10GBASE-SR transceiver, whose laser the driver has to turn on.
-    #[default]
-    Fibre,
-    /// A passive direct-attach cable.
-    DirectAttach,
-    /// Nothing, so the link stays down.
-    Absent,
-}
+use crate::{Chip, Module, Nic, steering};
 
 /// The settings of a [`Nic`], from [`Nic::builder`].
 #[must_use]
 pub struct NicBuilder {
-    pub(crate) chip: Chip,
-    pub(crate) mac_address: [u8; 6],
-    pub(crate) function: u8,
-    pub(crate) module: Module,
-    pub(crate) sink: Option<Box<dyn Sink>>,
-    pub(crate) collect: bool,
-    pub(crate) mapped: bool,
-    pub(crate) steering: Option<steering::Config>,
+    chip: Chip,
+    mac_address: [u8; 6],
+    function: u8,
+    module: Module,
+    sink: Option<Box<dyn Sink>>,
+    collect: bool,
+    mapped: bool,
+    steering: Option<steering::Config>,
     device_id: Option<u16>,
     source: Option<Box<dyn Source>>,
     rate: Option<u64>,
     trace: bool,
 }
 
+impl Nic {
+    /// Starts on the settings of a NIC.
+    pub fn builder(chip: Chip) -> NicBuilder {
+        NicBuilder::new(chip)
+    }
+}
+
 impl NicBuilder {
-    pub(crate) fn new(chip: Chip) -> Self {
+    fn new(chip: Chip) -> Self {
         Self {
             chip,
             mac_address: [0x02, 0, 0, 0, 0, 0x01],
@@ -173,17 +137,22 @@ impl NicBuilder {
         }
     }
 
-    fn assemble<M: Model>(mut self) -> io::Result<Nic> {
+    fn assemble<M: Model>(self) -> io::Result<Nic> {
         let identity = Identity { device_id: self.device_id.unwrap_or(M::PCI.device_id), ..M::PCI };
-        let image = Image::new(identity.bar_len)?;
+        let images = [Image::new(identity.bar_len)?, Image::new(identity.bar_len)?];
+        let may_block = self.sink.as_ref().is_some_and(|sink| sink.may_block());
+        let Self { mac_address, function, module, mapped, .. } = self;
+        let board = Board { identity, mac_address, function, module, mapped };
+        let egress = Egress::new(self.sink, self.collect);
         let engine = Engine::<M>::new(Function {
-            core: Core::new(&mut self, identity, image.clone()),
+            core: Core::new(board, images[0].clone(), egress, self.steering.as_ref()),
             config: ConfigSpace::new(identity),
             ingress: Ingress::new(self.source, self.rate),
             trace: self.trace.then(Vec::new),
             halted: false,
+            is_reserved: false,
         });
-        Ok(Nic::new(self.chip, image, Box::new(engine)))
+        Nic::new(self.chip, images, Box::new(engine), may_block)
     }
 }
 

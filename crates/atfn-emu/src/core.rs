@@ -11,7 +11,7 @@ use crate::interrupts::Vectors;
 use crate::offload::Offload;
 use crate::registers::{Image, Registers};
 use crate::steering::Stage;
-use crate::{DropCause, Module, NicBuilder, Rule, Stats, Violation, pci};
+use crate::{DropCause, Module, Rule, Stats, Violation, pci, steering};
 
 /// One mistake tends to repeat for every frame.
 const KEPT_VIOLATIONS: usize = 64;
@@ -24,6 +24,15 @@ pub(crate) struct Sent {
     pub frames: u64,
     pub bytes: u64,
     pub cast: Cast,
+}
+
+/// How the chip is built into its card, and how its driver reaches it.
+pub(crate) struct Board {
+    pub identity: pci::Identity,
+    pub mac_address: [u8; 6],
+    pub function: u8,
+    pub module: Module,
+    pub mapped: bool,
 }
 
 pub(crate) struct Core {
@@ -54,23 +63,28 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub fn new(settings: &mut NicBuilder, identity: pci::Identity, image: Image) -> Self {
+    pub fn new(
+        board: Board,
+        image: Image,
+        egress: Egress,
+        steering: Option<&steering::Config>,
+    ) -> Self {
         Self {
-            regs: Registers::new(image, settings.mapped),
+            regs: Registers::new(image, board.mapped),
             now: Duration::ZERO,
             wire_now: Duration::ZERO,
-            mac_address: settings.mac_address,
-            function: settings.function,
-            device_id: identity.device_id,
-            module: settings.module,
+            mac_address: board.mac_address,
+            function: board.function,
+            device_id: board.identity.device_id,
+            module: board.module,
             cable: true,
             loopback: false,
-            mapped: settings.mapped,
+            mapped: board.mapped,
             faults: Faults::default(),
             dma: Dma::new(),
-            vectors: Vectors::new(identity.vectors),
-            egress: Egress::new(settings.sink.take(), settings.collect),
-            steering: settings.steering.as_ref().map(Stage::new),
+            vectors: Vectors::new(board.identity.vectors),
+            egress,
+            steering: steering.map(Stage::new),
             stats: Stats::default(),
             violations: Vec::new(),
             gathering: vec![0; MAX_GATHERED].into(),
@@ -182,8 +196,7 @@ impl Core {
             return self.finish_and_send(queue, offload);
         }
         let frame = &self.gathering[..self.gathered];
-        let outcome = self.egress.send_or_loop(frame, self.wire_now, self.loopback);
-        self.stats.count_sent(queue, frame.len(), outcome);
+        self.egress.send_or_loop(frame, queue, self.wire_now, self.loopback, &mut self.stats);
         Sent { frames: 1, bytes: frame.len() as u64, cast: Cast::of(frame) }
     }
 
@@ -199,8 +212,7 @@ impl Core {
             frame.resize(frame.len().max(MIN_FRAME), 0);
             sent.frames += 1;
             sent.bytes += frame.len() as u64;
-            let outcome = self.egress.send_or_loop(frame, self.wire_now, self.loopback);
-            self.stats.count_sent(queue, frame.len(), outcome);
+            self.egress.send_or_loop(frame, queue, self.wire_now, self.loopback, &mut self.stats);
         });
         sent
     }

@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use crate::core::Core;
-use crate::frame::Frame;
-use crate::ingress::{Ingress, WhenFull};
-use crate::model::{Model, Route};
+use crate::ingress::{Draw, Ingress, WhenFull};
+use crate::model::Model;
 use crate::pci::ConfigSpace;
+use crate::pipeline::arrive;
 use crate::steering::Stage;
 use crate::{DropCause, Fault, RegisterWrite, Rule};
 
-/// The most frames that one step receives, so that transmit and register accesses get their turn.
-const STEP_FRAMES: usize = 256;
+/// With this many bytes waiting for a slow sink, the transmit rings stand still as on a paused link.
+const BACKLOG: usize = 1 << 20;
+/// The limit while a driver waits, which it does for its last frames to leave, taking no real time.
+const BACKLOG_IN_DELAY: usize = 32 << 20;
 
 /// A PCI function, but for its chip's model.
 pub(crate) struct Function {
@@ -22,6 +24,8 @@ pub(crate) struct Function {
     /// Bus mastering was on and has been turned off, which is how a kernel stops a device whose
     /// driver died. Never having turned it on is a violation instead.
     pub halted: bool,
+    /// One handle alone may program the function.
+    pub is_reserved: bool,
 }
 
 impl Function {
@@ -50,8 +54,17 @@ impl Function {
         if self.has_vanished() { bytes.fill(0xFF) } else { self.config.read(offset, bytes) }
     }
 
+    pub fn set_bus_master(&mut self, on: bool) {
+        self.config.set_bus_master(on);
+        self.follow_bus_master();
+    }
+
+    pub fn is_held_up_by_sink(&self) -> bool {
+        self.core.egress.backlog() >= BACKLOG
+    }
+
     /// Applies the command register.
-    pub fn follow_bus_master(&mut self) {
+    fn follow_bus_master(&mut self) {
         let on = self.config.is_bus_master();
         self.halted = !on && (self.halted || self.core.dma.is_bus_master());
         self.core.dma.set_bus_master(on);
@@ -65,10 +78,23 @@ pub(crate) trait Machine: Send {
     fn write(&mut self, offset: u32, value: u32);
     fn write_config(&mut self, offset: u16, bytes: &[u8]);
     fn reset(&mut self);
-    fn step(&mut self, now: Duration) -> bool;
+    /// Makes the function forget every ring, mapping and address that it was given.
+    fn forget_memory(&mut self);
+    /// A driver that has met a vanished function may have programmed half of an address. Like a
+    /// card that was plugged in again, the function then does no DMA until it is started anew.
+    fn leave_bus_if_vanished(&mut self);
+    /// Moves the clock and transmits. Returns how many frames were sent.
+    fn begin_step(&mut self, now: Duration) -> usize;
+    /// Receives up to `limit` frames that wait inside, and lends the source for the rest. Returns
+    /// how many were delivered or dropped.
+    fn receive_waiting(&mut self, limit: usize, paced: bool) -> (usize, Option<Draw>);
+    /// Takes a frame of the source. Returns false if it has to wait.
+    fn arrive(&mut self, frame: &[u8], when_full: WhenFull) -> bool;
+    fn write_back_now(&mut self);
+    /// Runs the chip's timers.
+    fn advance(&mut self);
     fn skip(&mut self, delay: Duration);
     fn next_deadline(&self) -> Option<Duration>;
-    fn receive_now(&mut self, frames: usize) -> usize;
     fn transmit_now(&mut self) -> usize;
     fn finished(&mut self, queue: usize, next_id: u64);
     /// Whether the source would be asked for a frame in the next step.
@@ -98,12 +124,6 @@ impl<M: Model> Engine<M> {
         }
     }
 
-    fn advance(&mut self) {
-        if !self.function.has_vanished() {
-            self.model.advance(&mut self.function.core);
-        }
-    }
-
     fn does_dma(&self) -> bool {
         !self.function.halted && !self.function.has_vanished()
     }
@@ -114,13 +134,13 @@ impl<M: Model> Engine<M> {
     }
 
     /// Returns how many frames were sent.
-    fn transmit(&mut self) -> usize {
-        if !self.does_dma() || self.function.core.faults.has(Fault::StuckTransmit) {
+    fn transmit(&mut self, backlog: usize) -> usize {
+        let does_dma = self.does_dma();
+        let core = &mut self.function.core;
+        if !does_dma || core.faults.has(Fault::StuckTransmit) || core.egress.backlog() >= backlog {
             return 0;
         }
-        let core = &mut self.function.core;
-        let gone = |core: &Core| core.stats.tx_packets + core.stats.dropped(DropCause::SinkFailed);
-        let before = gone(core);
+        let before = core.egress.sent;
         self.model.transmit(core);
         if !core.egress.looped.is_empty() {
             let mut looped = std::mem::take(&mut core.egress.looped);
@@ -133,7 +153,7 @@ impl<M: Model> Engine<M> {
             });
             core.egress.looped = looped;
         }
-        (gone(core) - before) as usize
+        (core.egress.sent - before) as usize
     }
 
     fn release_held(&mut self) -> usize {
@@ -144,58 +164,6 @@ impl<M: Model> Engine<M> {
         };
         Stage::with(&mut self.function.core, release).unwrap_or(0)
     }
-
-    /// Returns how many frames were delivered or dropped.
-    fn receive(&mut self, limit: usize, now: Option<Duration>) -> usize {
-        let released = self.release_held();
-        if !self.hears_the_wire() {
-            self.function.ingress.rest();
-            return released;
-        }
-        let Function { core, ingress, .. } = &mut self.function;
-        released
-            + ingress.offer(limit, now, |frame, full| arrive(&mut self.model, core, frame, full))
-    }
-}
-
-/// The receive pipeline, which every frame of every chip passes. Returns false if the frame has to
-/// wait and be offered again.
-#[inline]
-fn arrive<M: Model>(model: &mut M, core: &mut Core, bytes: &[u8], when_full: WhenFull) -> bool {
-    if core.steering.is_some() {
-        let steer =
-            |stage: &mut Stage, core: &mut Core| stage.arrive(model, core, bytes, when_full);
-        return Stage::with(core, steer) == Some(true);
-    }
-    let frame = Frame::parse(bytes);
-    let route = model.classify(core, &frame);
-    conclude(model, core, &frame, route, when_full) != Fate::Waiting
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
-    Delivered,
-    Dropped,
-    Waiting,
-}
-
-/// The end of the pipeline: delivers or drops a frame, and counts it.
-#[inline(always)]
-pub(crate) fn conclude<M: Model>(
-    model: &mut M,
-    core: &mut Core,
-    frame: &Frame<'_>,
-    route: Result<Route, DropCause>,
-    when_full: WhenFull,
-) -> Fate {
-    let queue = route.and_then(|route| model.deliver(core, frame, route).map(|()| route.queue));
-    match queue {
-        Ok(queue) => core.stats.count_received(queue, frame.bytes.len()),
-        Err(DropCause::NoDescriptor) if when_full == WhenFull::Wait => return Fate::Waiting,
-        Err(cause) => core.stats.count_drop(cause),
-    }
-    model.count(core, frame, route.ok(), queue.map(drop));
-    if queue.is_ok() { Fate::Delivered } else { Fate::Dropped }
 }
 
 impl<M: Model> Machine for Engine<M> {
@@ -241,22 +209,68 @@ impl<M: Model> Machine for Engine<M> {
         self.model = M::new(core);
     }
 
-    fn step(&mut self, now: Duration) -> bool {
+    fn forget_memory(&mut self) {
+        self.scan();
+        self.function.set_bus_master(false);
+        self.function.core.dma.unmap(0, u64::MAX);
+        self.model.forget_memory(&mut self.function.core);
+    }
+
+    fn leave_bus_if_vanished(&mut self) {
+        if self.function.has_vanished() && self.function.config.is_bus_master() {
+            self.function.set_bus_master(false);
+            self.model.forget_memory(&mut self.function.core);
+        }
+    }
+
+    fn begin_step(&mut self, now: Duration) -> usize {
         self.scan();
         let core = &mut self.function.core;
         let passed = now.saturating_sub(core.wire_now);
         core.wire_now += passed;
         core.now += passed;
-        let now = core.wire_now;
-        let moved = self.transmit() + self.receive(STEP_FRAMES, Some(now));
-        self.advance();
-        moved > 0
+        core.egress.flush_if_silent(core.wire_now);
+        self.transmit(BACKLOG)
+    }
+
+    fn receive_waiting(&mut self, limit: usize, paced: bool) -> (usize, Option<Draw>) {
+        let released = self.release_held();
+        if !self.hears_the_wire() {
+            self.function.ingress.rest();
+            return (released, None);
+        }
+        let Function { core, ingress, .. } = &mut self.function;
+        let take = |frame: &[u8]| arrive(&mut self.model, core, frame, WhenFull::Wait);
+        let queued = ingress.waiting.offer(limit, take);
+        (released + queued, ingress.lend(limit - queued, paced.then_some(core.wire_now)))
+    }
+
+    fn arrive(&mut self, frame: &[u8], when_full: WhenFull) -> bool {
+        // The chip may have been stopped since the source was asked.
+        let is_taken = self.hears_the_wire()
+            && arrive(&mut self.model, &mut self.function.core, frame, when_full);
+        if !is_taken {
+            self.function.ingress.waiting.push(frame);
+        }
+        is_taken
+    }
+
+    fn write_back_now(&mut self) {
+        if self.does_dma() {
+            self.model.write_back_now(&mut self.function.core);
+        }
+    }
+
+    fn advance(&mut self) {
+        if !self.function.has_vanished() {
+            self.model.advance(&mut self.function.core);
+        }
     }
 
     fn skip(&mut self, delay: Duration) {
         self.scan();
         self.function.core.now += delay;
-        self.transmit();
+        self.transmit(BACKLOG_IN_DELAY);
         self.advance();
     }
 
@@ -268,18 +282,8 @@ impl<M: Model> Machine for Engine<M> {
         timer.into_iter().chain(held).chain(ingress.next_deadline()).min()
     }
 
-    fn receive_now(&mut self, frames: usize) -> usize {
-        let before = self.function.core.stats.rx_packets;
-        self.receive(frames, None);
-        if self.does_dma() {
-            self.model.write_back_now(&mut self.function.core);
-        }
-        self.advance();
-        (self.function.core.stats.rx_packets - before) as usize
-    }
-
     fn transmit_now(&mut self) -> usize {
-        let frames = self.transmit();
+        let frames = self.transmit(BACKLOG);
         self.advance();
         frames
     }

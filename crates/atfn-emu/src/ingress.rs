@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use crate::frame::MIN_FRAME;
@@ -77,7 +76,7 @@ impl Pace {
     fn due(&mut self, now: Duration) -> usize {
         let elapsed = now - *self.start.get_or_insert(now);
         let total = elapsed.as_nanos().saturating_mul(self.per_second.into()) / NANOS;
-        usize::try_from(total - u128::from(self.sent)).unwrap_or(usize::MAX)
+        usize::try_from(total.saturating_sub(self.sent.into())).unwrap_or(usize::MAX)
     }
 
     fn next(&self) -> Option<Duration> {
@@ -91,9 +90,63 @@ pub(crate) struct Ingress {
     pub waiting: FrameQueue,
     pub paused: bool,
     pub error: Option<io::Error>,
-    source: Option<Box<dyn Source>>,
-    ended: bool,
+    /// Absent while a thread has it on loan, and once it has failed.
+    pub source: Option<Box<dyn Source>>,
+    /// What the source said when it was last asked.
+    pub status: SourceStatus,
     pace: Option<Pace>,
+}
+
+/// The source, on loan to a thread that has let go of the lock.
+pub(crate) struct Draw {
+    source: Option<Box<dyn Source>>,
+    limit: usize,
+    when_full: WhenFull,
+    pub taken: usize,
+    has_run_dry: bool,
+    status: SourceStatus,
+}
+
+impl Draw {
+    /// Offers the source's frames to `take`, until that keeps one waiting. A source that fails or
+    /// panics is dropped here, as that too runs its owner's code.
+    #[inline]
+    pub fn run(&mut self, mut take: impl FnMut(&[u8], WhenFull) -> bool) -> io::Result<()> {
+        let Some(mut source) = self.source.take() else { return Ok(()) };
+        let mut has_ended = false;
+        let mut padded;
+        while self.taken < self.limit {
+            let frame = match source.next_frame()? {
+                Next::Frame(frame) if frame.len() >= MIN_FRAME => frame,
+                Next::Frame(frame) => {
+                    padded = [0; MIN_FRAME];
+                    padded[..frame.len()].copy_from_slice(frame);
+                    &padded
+                }
+                other => {
+                    (self.has_run_dry, has_ended) = (true, other == Next::Ended);
+                    break;
+                }
+            };
+            if !take(frame, self.when_full) {
+                break;
+            }
+            self.taken += 1;
+        }
+        if !has_ended {
+            self.status = status_of(&*source);
+        }
+        self.source = Some(source);
+        Ok(())
+    }
+}
+
+fn status_of(source: &dyn Source) -> SourceStatus {
+    if source.is_endless() {
+        SourceStatus::Endless
+    } else {
+        SourceStatus::Playing { progress: source.progress() }
+    }
 }
 
 impl Ingress {
@@ -102,55 +155,40 @@ impl Ingress {
             waiting: FrameQueue::default(),
             paused: false,
             error: None,
+            status: source.as_deref().map_or(SourceStatus::Absent, status_of),
             source,
-            ended: false,
             pace: rate.map(|per_second| Pace { per_second, start: None, sent: 0 }),
         }
     }
 
-    /// Offers up to `limit` frames to `take`, and returns how many it took. The source keeps its
-    /// rate if there is a time.
+    pub fn has_more(&self) -> bool {
+        !matches!(self.status, SourceStatus::Absent | SourceStatus::Drained)
+    }
+
+    /// Lends the source for up to `limit` frames, if any are due. It keeps its rate if there is a
+    /// time.
     #[inline]
-    pub fn offer(
-        &mut self,
-        limit: usize,
-        now: Option<Duration>,
-        mut take: impl FnMut(&[u8], WhenFull) -> bool,
-    ) -> usize {
-        let queued = self.waiting.offer(limit, |frame| take(frame, WhenFull::Wait));
-        let source = self.source.as_mut().filter(|_| !self.ended && self.waiting.is_empty());
-        let Some(source) = source else { return queued };
+    pub fn lend(&mut self, limit: usize, now: Option<Duration>) -> Option<Draw> {
+        if self.source.is_none() || !self.has_more() || !self.waiting.is_empty() {
+            return None;
+        }
         let (limit, when_full) = match self.pace.as_mut().zip(now) {
-            Some((pace, now)) => (pace.due(now).min(limit - queued), WhenFull::Drop),
-            None => (limit - queued, WhenFull::Wait),
+            Some((pace, now)) => (pace.due(now).min(limit), WhenFull::Drop),
+            None => (limit, WhenFull::Wait),
         };
-        let mut taken = 0;
-        let mut padded;
-        while taken < limit {
-            let frame = match source.next_frame() {
-                Ok(Next::Frame(frame)) if frame.len() >= MIN_FRAME => frame,
-                Ok(Next::Frame(frame)) => {
-                    padded = [0; MIN_FRAME];
-                    padded[..frame.len()].copy_from_slice(frame);
-                    &padded
-                }
-                other => {
-                    self.ended = !matches!(other, Ok(Next::Pending));
-                    self.error = other.err();
-                    self.rest();
-                    return queued + taken;
-                }
-            };
-            if !take(frame, when_full) {
-                self.waiting.push(frame);
-                break;
-            }
-            taken += 1;
+        let (source, status) = (self.source.take_if(|_| limit > 0)?, SourceStatus::Drained);
+        Some(Draw { source: Some(source), limit, when_full, taken: 0, has_run_dry: false, status })
+    }
+
+    pub fn take_back(&mut self, draw: Draw, outcome: io::Result<()>) {
+        (self.source, self.status) = (draw.source, draw.status);
+        if draw.has_run_dry || outcome.is_err() {
+            self.error = outcome.err();
+            self.rest();
+        } else if let (Some(pace), WhenFull::Drop) = (&mut self.pace, draw.when_full) {
+            // The schedule may have been ended meanwhile.
+            pace.sent += pace.start.map_or(0, |_| draw.taken as u64);
         }
-        if let (Some(pace), WhenFull::Drop) = (&mut self.pace, when_full) {
-            pace.sent += taken as u64;
-        }
-        queued + taken
     }
 
     /// Notes that no frames flow, so that the source does not make up for the time later.
@@ -166,24 +204,6 @@ impl Ingress {
 
     /// Whether a frame that the source had now would be taken at once.
     pub fn wants_frames(&self) -> bool {
-        self.source.is_some()
-            && !self.ended
-            && self.waiting.is_empty()
-            && self.next_deadline().is_none()
-    }
-
-    /// A descriptor that is readable when the source has a frame.
-    pub fn descriptor(&self) -> io::Result<Option<OwnedFd>> {
-        let descriptor = self.source.as_ref().and_then(|source| source.poll_fd());
-        descriptor.map(|descriptor| descriptor.try_clone_to_owned()).transpose()
-    }
-
-    pub fn status(&self) -> SourceStatus {
-        match &self.source {
-            None => SourceStatus::Absent,
-            Some(_) if self.ended => SourceStatus::Drained,
-            Some(source) if source.is_endless() => SourceStatus::Endless,
-            Some(source) => SourceStatus::Playing { progress: source.progress() },
-        }
+        self.has_more() && self.waiting.is_empty() && self.next_deadline().is_none()
     }
 }

@@ -18,12 +18,14 @@
 
 mod builder;
 mod checksum;
+mod chip;
 mod core;
 mod dma;
 mod egress;
 mod engine;
 mod fault;
 mod frame;
+mod housing;
 mod i82599;
 mod ingress;
 mod interrupts;
@@ -31,8 +33,10 @@ mod model;
 mod nic;
 mod offload;
 mod pci;
+mod pipeline;
 mod registers;
 mod ring;
+mod route;
 mod rss;
 mod stats;
 pub mod steering;
@@ -41,7 +45,8 @@ mod violation;
 pub mod wire;
 mod x710;
 
-pub use builder::{Chip, Module, NicBuilder};
+pub use builder::NicBuilder;
+pub use chip::{Chip, Module};
 pub use fault::Fault;
 pub use ingress::SourceStatus;
 pub use nic::Nic;

@@ -6,17 +6,8 @@ use crate::core::Core;
 use crate::frame::Frame;
 use crate::pci;
 use crate::ring::Ring;
-use crate::rss::Hashed;
+use crate::route::Route;
 use crate::{AdminCommand, DropCause};
-
-/// The queue that a frame is for, and its RSS hash.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Route {
-    pub queue: u16,
-    pub hash: Option<(u32, Hashed)>,
-    /// A Flow Director filter matched.
-    pub directed: bool,
-}
 
 /// One chip's registers and descriptor formats.
 pub(crate) trait Model: Send + Sized + 'static {
@@ -28,6 +19,9 @@ pub(crate) trait Model: Send + Sized + 'static {
     /// The registers, other than doorbells, whose writes have effects, in the order in which they
     /// are scanned for a driver that has them mapped.
     fn watched() -> Vec<u32>;
+
+    /// Stops every ring at once, and forgets whatever else would make the chip reach for memory.
+    fn forget_memory(&mut self, core: &mut Core);
 
     /// A read that the NIC is called for.
     fn read(&mut self, core: &mut Core, offset: u32) -> u32;

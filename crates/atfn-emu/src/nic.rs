@@ -2,55 +2,147 @@
 
 use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
-use std::{fmt, io, mem, thread};
+use std::{fmt, io, mem};
 
 use crate::dma::Window;
 use crate::engine::{Function, Machine};
 use crate::fault::Faults;
+use crate::housing::{Courier, Housing, Locked, WirePanic};
 use crate::registers::Image;
-use crate::{Chip, Fault, NicBuilder, RegisterWrite, SourceStatus, Stats, Violation, steering};
+use crate::{Chip, Fault, RegisterWrite, SourceStatus, Stats, Violation, steering};
+
+/// The most frames that one step receives, so that transmit and register accesses get their turn.
+const STEP_FRAMES: usize = 256;
 
 /// A software NIC: one PCI function, which moves only when it is [stepped](Self::step).
 ///
 /// Clones are handles to the same NIC, so one thread can step it while others drive it.
+///
+/// Its source and sink are called without any lock held, so they may call this or another NIC. A
+/// panic in one ends that wire as an error does, and then goes on in the caller of
+/// [`step`](Self::step), [`receive_now`](Self::receive_now), [`transmit_now`](Self::transmit_now)
+/// or [`flush`](Self::flush).
 #[derive(Clone)]
-pub struct Nic(Arc<Shared>);
+pub struct Nic {
+    reservation: Option<Arc<Reservation>>,
+    shared: Arc<Shared>,
+}
 
 struct Shared {
     chip: Chip,
-    image: Image,
-    machine: Mutex<Box<dyn Machine>>,
-    /// Callers blocked on `machine`. A thread that steps in a loop would never let them in.
-    blocked: AtomicUsize,
+    /// The registers, unless `public` is in use and the NIC is not reserved.
+    private: Image,
+    /// What handles without a reservation get. They may keep it, and store to it at any time.
+    public: Image,
+    housing: Arc<Housing>,
+    _courier: Option<Courier>,
+}
+
+impl Shared {
+    fn choose_image(&self, function: &mut Function) {
+        if function.is_reserved {
+            function.core.regs.move_to(&self.private, Some(&self.public));
+        } else {
+            function.core.regs.move_to(&self.public, None);
+        }
+    }
+
+    fn set_reserved(&self, function: &mut Function, is_reserved: bool) {
+        function.is_reserved = is_reserved;
+        if function.core.regs.uses(&self.public) {
+            self.choose_image(function);
+        }
+    }
+}
+
+struct Reservation(Arc<Shared>);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut machine = self.0.housing.lock();
+        machine.function().core.dma.unmap(0, u64::MAX);
+        self.0.set_reserved(machine.function(), false);
+    }
 }
 
 impl Nic {
-    /// Starts on the settings of a NIC.
-    pub fn builder(chip: Chip) -> NicBuilder {
-        NicBuilder::new(chip)
+    /// `machine` runs on the first of the `images`.
+    pub(crate) fn new(
+        chip: Chip,
+        [private, public]: [Image; 2],
+        machine: Box<dyn Machine>,
+        sink_may_block: bool,
+    ) -> io::Result<Self> {
+        let housing = Housing::new(machine);
+        let _courier = sink_may_block.then(|| Courier::start(&housing)).transpose()?;
+        let shared = Shared { chip, private, public, housing, _courier };
+        Ok(Self { reservation: None, shared: Arc::new(shared) })
     }
 
-    pub(crate) fn new(chip: Chip, image: Image, machine: Box<dyn Machine>) -> Self {
-        Self(Arc::new(Shared { chip, image, machine: machine.into(), blocked: 0.into() }))
+    pub(crate) fn housing(&self) -> &Housing {
+        &self.shared.housing
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Box<dyn Machine>> {
-        self.0.machine.try_lock().unwrap_or_else(|_| {
-            self.0.blocked.fetch_add(1, Relaxed);
-            // A wire that panicked must not keep memory from being unmapped.
-            let machine = self.0.machine.lock().unwrap_or_else(PoisonError::into_inner);
-            self.0.blocked.fetch_sub(1, Relaxed);
-            machine
-        })
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        self.housing().lock()
+    }
+
+    /// The lock for a driver's access.
+    fn access(&self) -> Locked<'_> {
+        let mut machine = self.lock();
+        if self.reservation.is_some() {
+            machine.leave_bus_if_vanished();
+        }
+        machine
+    }
+
+    /// The lock for a change to the function, unless another handle has reserved that.
+    pub(crate) fn program(&self) -> io::Result<Locked<'_>> {
+        const REFUSAL: &str = "a driver has the software NIC open, and nobody else may program it";
+        let mut machine = self.access();
+        let function = machine.function();
+        if self.reservation.is_some() || !function.is_reserved {
+            return Ok(machine);
+        }
+        function.core.stats.refused_writes += 1;
+        let is_first = function.core.stats.refused_writes == 1;
+        drop(machine);
+        if is_first {
+            tracing::warn!("{REFUSAL}; close its port first");
+        }
+        Err(io::Error::new(io::ErrorKind::ResourceBusy, REFUSAL))
+    }
+
+    /// Gives a handle that, with its clones, alone can program the NIC until it is dropped. Returns
+    /// `None` if there is one already.
+    ///
+    /// The NIC first stops its rings, turns bus mastering off and drops all mappings, as a kernel
+    /// would before it hands a card over. Through other handles it can still be read, stepped, fed
+    /// and given faults, while their writes, resets and mappings are ignored and counted in
+    /// [`Stats::refused_writes`]. The handle's own mappings end with it.
+    pub fn reserve(&self) -> Option<Self> {
+        let mut machine = self.lock();
+        if machine.function().is_reserved {
+            return None;
+        }
+        // First, so that no store can come between the forgetting and the reservation.
+        self.shared.set_reserved(machine.function(), true);
+        machine.forget_memory();
+        let reservation = Some(Arc::new(Reservation(self.shared.clone())));
+        Some(Self { reservation, shared: self.shared.clone() })
+    }
+
+    /// Whether another handle has [reserved](Self::reserve) the NIC.
+    pub fn is_locked_out(&self) -> bool {
+        self.reservation.is_none() && self.lock().function().is_reserved
     }
 
     /// The chip that this NIC models.
     pub fn chip(&self) -> Chip {
-        self.0.chip
+        self.shared.chip
     }
 }
 
@@ -58,47 +150,60 @@ impl Nic {
 impl Nic {
     /// Reads the register at a byte offset into BAR 0.
     pub fn read32(&self, offset: u32) -> u32 {
-        self.lock().read(offset)
+        self.access().read(offset)
     }
 
     /// Writes a register.
     pub fn write32(&self, offset: u32, value: u32) {
-        self.lock().write(offset, value);
+        let _ = self.program().map(|mut machine| machine.write(offset, value));
     }
 
     /// Reads two registers, the low one first, with no step between them.
     pub fn read64(&self, offset: u32) -> u64 {
-        let mut machine = self.lock();
+        let mut machine = self.access();
         u64::from(machine.read(offset)) | u64::from(machine.read(offset.wrapping_add(4))) << 32
     }
 
     /// Writes two registers, the low one first, with no step between them.
     pub fn write64(&self, offset: u32, value: u64) {
-        let mut machine = self.lock();
+        let Ok(mut machine) = self.program() else { return };
         machine.write(offset, value as u32);
         machine.write(offset.wrapping_add(4), (value >> 32) as u32);
     }
 
     /// BAR 0 as page-aligned memory. A releasing store to a tail register here rings its doorbell.
+    /// The memory lives as long as the NIC does.
+    ///
+    /// While another handle has [reserved](Self::reserve) the NIC this is a copy, to which stores
+    /// have no effect. It shows that driver's doorbells as of this call or the last step.
     pub fn registers(&self) -> &[AtomicU32] {
-        self.0.image.words()
+        let shared = &*self.shared;
+        if self.reservation.is_some() {
+            return shared.private.words();
+        }
+        let mut machine = self.lock();
+        let function = machine.function();
+        if function.is_reserved || !function.core.regs.uses(&shared.public) {
+            shared.choose_image(function);
+        }
+        shared.public.words()
     }
 
     /// Reads configuration space, which has 4 KiB and all ones beyond.
     pub fn read_config(&self, offset: u16, bytes: &mut [u8]) {
-        self.lock().function().read_config(offset, bytes);
+        self.access().function().read_config(offset, bytes);
     }
 
     /// Writes configuration space. DMA and interrupts need bus mastering to be turned on here.
     pub fn write_config(&self, offset: u16, bytes: &[u8]) {
-        self.lock().write_config(offset, bytes);
+        let _ = self.program().map(|mut machine| machine.write_config(offset, bytes));
     }
 
     /// Lets the NIC reach `memory` at `address`.
     ///
     /// # Errors
     ///
-    /// Fails if the range is empty or overlaps one that is mapped.
+    /// Fails if the range is empty or overlaps one that is mapped, or the NIC is another handle's.
     ///
     /// # Safety
     ///
@@ -109,12 +214,14 @@ impl Nic {
         // SAFETY: the caller's promise.
         let window =
             unsafe { Window::new(address, memory.len() as u64, memory.as_ptr().cast(), true) };
-        self.lock().function().core.dma.map(window)
+        self.program()?.function().core.dma.map(window)
     }
 
     /// Unmaps a range of addresses. The NIC does not touch it once this has returned.
     pub fn unmap_dma(&self, address: u64, len: usize) {
-        self.lock().function().core.dma.unmap(address, len as u64);
+        // A refusal breaks no promise: the reservation has ended the mappings of all others.
+        let Ok(mut machine) = self.program() else { return };
+        machine.function().core.dma.unmap(address, len as u64);
     }
 
     /// Replaces all mappings by one in which addresses are this process's own, and turns bus
@@ -130,26 +237,26 @@ impl Nic {
         let host = ptr::with_exposed_provenance_mut(FIRST);
         // SAFETY: the caller's promise.
         let window = unsafe { Window::new(FIRST as u64, (usize::MAX - FIRST) as u64, host, true) };
-        let mut machine = self.lock();
+        let Ok(mut machine) = self.program() else { return };
         let function = machine.function();
         function.core.dma.unmap(0, u64::MAX);
         function.core.dma.map(window).expect("nothing is mapped");
-        function.config.enable_bus_master();
-        function.follow_bus_master();
+        function.set_bus_master(true);
     }
 
     /// Connects MSI-X vectors `0..count` to new non-blocking eventfds, which outlast resets.
     ///
     /// # Errors
     ///
-    /// Fails if the chip has fewer vectors, or the process no descriptors left.
+    /// Fails if the chip has fewer vectors, the process has no descriptors left, or the NIC is
+    /// another handle's.
     pub fn interrupts(&self, count: u16) -> io::Result<Vec<OwnedFd>> {
-        self.lock().function().core.vectors.open(count)
+        self.program()?.function().core.vectors.open(count)
     }
 
     /// Resets the function. As with VFIO, configuration space and DMA mappings stay.
     pub fn reset(&self) {
-        self.lock().reset();
+        let _ = self.program().map(|mut machine| machine.reset());
     }
 }
 
@@ -158,16 +265,26 @@ impl Nic {
     /// Moves the clock forward to `now`, transmits what is queued, receives up to 256 frames and
     /// runs the chip's timers. Returns whether any frame moved.
     pub fn step(&self, now: Duration) -> bool {
-        while self.0.blocked.load(Relaxed) > 0 {
-            thread::yield_now();
-        }
-        self.lock().step(now)
+        let (housing, mut panic) = (self.housing(), WirePanic::default());
+        housing.let_others_in();
+        let mut machine = housing.lock();
+        let sent = machine.begin_step(now);
+        let machine = housing.dispatch(machine, &mut panic);
+        let (mut machine, received) = housing.receive(machine, STEP_FRAMES, true, &mut panic);
+        machine.advance();
+        drop(housing.dispatch(machine, &mut panic));
+        panic.resume();
+        sent + received > 0
     }
 
     /// Lets `delay` pass for the chip alone, in place of a driver's sleep. It transmits, but
     /// receives nothing from the wire, whose clock stands still.
     pub fn skip(&self, delay: Duration) {
-        self.lock().skip(delay);
+        // The caller is a driver, which a panic of the sink must not interrupt.
+        let mut panic = WirePanic::default();
+        let mut machine = self.lock();
+        machine.skip(delay);
+        drop(self.housing().dispatch(machine, &mut panic));
     }
 
     /// The `now` at which a timer runs out or a source with a rate has its next frame. Doorbells
@@ -180,12 +297,26 @@ impl Nic {
     /// Returns how many were delivered: fewer if frames or descriptors ran out, or some were
     /// filtered.
     pub fn receive_now(&self, frames: usize) -> usize {
-        self.lock().receive_now(frames)
+        let mut panic = WirePanic::default();
+        let mut machine = self.lock();
+        let before = machine.function().core.stats.rx_packets;
+        let (mut machine, _) = self.housing().receive(machine, frames, false, &mut panic);
+        machine.write_back_now();
+        machine.advance();
+        let delivered = machine.function().core.stats.rx_packets - before;
+        drop(machine);
+        panic.resume();
+        delivered as usize
     }
 
     /// Transmits all that is queued, and returns how many frames that was.
     pub fn transmit_now(&self) -> usize {
-        self.lock().transmit_now()
+        let mut panic = WirePanic::default();
+        let mut machine = self.lock();
+        let sent = machine.transmit_now();
+        drop(self.housing().dispatch(machine, &mut panic));
+        panic.resume();
+        sent
     }
 }
 
@@ -196,7 +327,7 @@ impl Nic {
         self.lock().function().ingress.waiting.push(frame);
     }
 
-    /// The frames transmitted since the last call, given [`NicBuilder::collect`].
+    /// The frames transmitted since the last call, given [`collect`](crate::NicBuilder::collect).
     pub fn take_transmitted(&self) -> Vec<Vec<u8>> {
         self.lock().function().core.egress.collected.as_mut().map(mem::take).unwrap_or_default()
     }
@@ -211,15 +342,23 @@ impl Nic {
         let mut machine = self.lock();
         let Function { core, ingress, .. } = machine.function();
         let holds_frames = core.steering.as_ref().is_some_and(|stage| stage.stats().held > 0);
-        match ingress.status() {
+        match ingress.status {
             SourceStatus::Drained if holds_frames => SourceStatus::Playing { progress: Some(1.0) },
             status => status,
         }
     }
 
-    /// Flushes the sink. A failure goes to [`take_wire_error`](Self::take_wire_error).
+    /// Whether the transmit rings stand still because the sink is a mebibyte behind.
+    pub fn is_held_up_by_sink(&self) -> bool {
+        self.lock().function().is_held_up_by_sink()
+    }
+
+    /// Waits until the sink has taken all that was transmitted, and flushes it. A failure goes to
+    /// [`take_wire_error`](Self::take_wire_error). Steps flush too, after 20 ms of silence.
     pub fn flush(&self) {
-        self.lock().function().core.egress.flush();
+        let mut panic = WirePanic::default();
+        self.housing().flush(&mut panic);
+        panic.resume();
     }
 
     /// The error that ended the sink or the source; each is returned once.
@@ -231,13 +370,12 @@ impl Nic {
 
     /// Plugs the cable in, as it is at first, or pulls it out.
     pub fn set_link(&self, up: bool) {
-        let mut machine = self.lock();
-        machine.function().core.cable = up;
-        machine.skip(Duration::ZERO);
+        self.lock().function().core.cable = up;
+        self.skip(Duration::ZERO);
     }
 }
 
-/// A-TFN, given [`NicBuilder::steering`].
+/// A-TFN, given [`steering`](crate::NicBuilder::steering).
 impl Nic {
     /// Reports that the worker of a receive queue has handled every slot before `next_id`, which
     /// lets [`OnDrain`](steering::Release::OnDrain) release frames in the next step.
@@ -266,7 +404,7 @@ impl Nic {
         self.lock().function().core.violations.clone()
     }
 
-    /// The register writes since the last call, given [`NicBuilder::trace`]. Doorbells that were
+    /// The register writes since the last call, given [`trace`](crate::NicBuilder::trace). Doorbells that were
     /// rung through [`registers`](Self::registers) are not among them.
     pub fn take_trace(&self) -> Vec<RegisterWrite> {
         self.lock().function().trace.as_mut().map(mem::take).unwrap_or_default()
@@ -285,6 +423,6 @@ impl Nic {
 
 impl fmt::Debug for Nic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Nic").field("chip", &self.0.chip).finish_non_exhaustive()
+        f.debug_struct("Nic").field("chip", &self.shared.chip).finish_non_exhaustive()
     }
 }

@@ -86,7 +86,7 @@ impl ConfigSpace {
         self.bytes[COMMAND] & BUS_MASTER != 0
     }
 
-    pub fn enable_bus_master(&mut self) {
-        self.bytes[COMMAND] |= BUS_MASTER;
+    pub fn set_bus_master(&mut self, on: bool) {
+        self.bytes[COMMAND] = self.bytes[COMMAND] & !BUS_MASTER | if on { BUS_MASTER } else { 0 };
     }
 }

@@ -32,18 +32,42 @@ impl Image {
         // SAFETY: the mapping is aligned, initialised, this long, and kept alive by `self`.
         unsafe { std::slice::from_raw_parts(self.start, self.words) }
     }
+
+    /// Makes `other` equal to this image, without making untouched pages resident.
+    pub fn copy_to(&self, other: &Self) {
+        for (from, to) in self.words().iter().zip(other.words()) {
+            let value = from.load(Acquire);
+            if to.load(Acquire) != value {
+                to.store(value, Release);
+            }
+        }
+    }
 }
 
 /// The chip's side of the image.
 pub(crate) struct Registers {
     image: Image,
+    /// A copy for those who may look at the registers, but whose stores must have no effect.
+    mirror: Option<Image>,
     /// What the chip last knew each register to hold. Empty unless writes are found by scanning.
     seen: Vec<u32>,
 }
 
 impl Registers {
     pub fn new(image: Image, scanned: bool) -> Self {
-        Self { seen: vec![0; if scanned { image.words } else { 0 }], image }
+        Self { seen: vec![0; if scanned { image.words } else { 0 }], image, mirror: None }
+    }
+
+    pub fn uses(&self, image: &Image) -> bool {
+        [&self.image].into_iter().chain(&self.mirror).any(|used| used.start == image.start)
+    }
+
+    /// Goes on in `image`, and keeps `mirror` up to date. Both get the present values.
+    pub fn move_to(&mut self, image: &Image, mirror: Option<&Image>) {
+        for target in [image].into_iter().chain(mirror).filter(|it| it.start != self.image.start) {
+            self.image.copy_to(target);
+        }
+        (self.image, self.mirror) = (image.clone(), mirror.cloned());
     }
 
     pub fn contains(&self, offset: u32) -> bool {
@@ -55,6 +79,21 @@ impl Registers {
         self.image.words()[offset as usize / 4].load(Acquire)
     }
 
+    /// Reads a register that the driver stores to directly.
+    #[inline]
+    pub fn doorbell(&self, offset: u32) -> u32 {
+        let value = self.get(offset);
+        self.reflect(offset, value);
+        value
+    }
+
+    #[inline]
+    fn reflect(&self, offset: u32, value: u32) {
+        if let Some(mirror) = &self.mirror {
+            mirror.words()[offset as usize / 4].store(value, Release);
+        }
+    }
+
     /// The value of two neighbouring registers, the low half first.
     pub fn get_pair(&self, offset: u32) -> u64 {
         u64::from(self.get(offset)) | u64::from(self.get(offset + 4)) << 32
@@ -63,6 +102,7 @@ impl Registers {
     #[inline]
     pub fn set(&mut self, offset: u32, value: u32) {
         self.image.words()[offset as usize / 4].store(value, Release);
+        self.reflect(offset, value);
         if let Some(seen) = self.seen.get_mut(offset as usize / 4) {
             *seen = value;
         }
@@ -90,6 +130,7 @@ impl Registers {
         for word in self.image.words().iter().filter(|word| word.load(Acquire) != 0) {
             word.store(0, Release);
         }
+        self.mirror.iter().for_each(|mirror| self.image.copy_to(mirror));
         self.seen = vec![0; self.seen.len()];
     }
 }

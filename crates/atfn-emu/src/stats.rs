@@ -82,6 +82,9 @@ pub struct Stats {
     pub interrupts: u64,
     /// Driver mistakes, also those beyond the ones that are kept.
     pub violations: u64,
+    /// Writes, resets and changes of mappings that were ignored because they did not come through
+    /// the handle that had [reserved](crate::Nic::reserve) the NIC.
+    pub refused_writes: u64,
     dropped: [u64; DropCause::ALL.len()],
 }
 
@@ -108,10 +111,7 @@ impl Stats {
     }
 
     #[inline]
-    pub(crate) fn count_sent(&mut self, queue: u16, len: usize, outcome: Result<(), DropCause>) {
-        if let Err(cause) = outcome {
-            return self.count_drop(cause);
-        }
+    pub(crate) fn count_sent(&mut self, queue: u16, len: usize) {
         self.tx_packets += 1;
         self.tx_bytes += len as u64;
         count_in(&mut self.tx_queue_packets, queue);

@@ -23,7 +23,7 @@ pub struct Floor {
     tx: *const [AtomicU64; 2],
     /// Each slot's buffer, as the device and as we see it.
     buffers: Vec<(u64, *mut u8)>,
-    tails: [usize; 2],
+    tails: [*const AtomicU32; 2],
     next: usize,
     case: Case,
     _port: Port,
@@ -51,7 +51,7 @@ impl Floor {
             rx,
             tx: tx.start as *const _,
             buffers: buffers.collect(),
-            tails: [rx_tail, tx_tail].map(|offset| offset as usize / 4),
+            tails: [rx_tail, tx_tail].map(|address| address as *const AtomicU32),
             next: 0,
             case: *case,
             _port: port,
@@ -61,7 +61,8 @@ impl Floor {
 
     #[inline(always)]
     fn forward_with(&mut self, frames: usize, command: impl Fn(u64) -> u64) -> usize {
-        let [rx_tail, tx_tail] = self.tails.map(|index| &self.nic.model().registers()[index]);
+        // SAFETY: these are the port's doorbells, which it keeps alive.
+        let [rx_tail, tx_tail] = self.tails.map(|tail| unsafe { &*tail });
         let (mask, burst, buffers) = (self.buffers.len() - 1, self.case.asked(), &self.buffers[..]);
         let (mut next, mut forwarded) = (self.next, 0);
         while forwarded < frames {
@@ -121,8 +122,9 @@ struct Spy {
 #[derive(Default)]
 struct Seen {
     memory: Vec<Mapped>,
-    /// Each doorbell, and the memory mapped just before it: its ring. The pool comes before those.
-    tails: Vec<(u32, usize)>,
+    /// Each doorbell's address, and the memory mapped just before it: its ring. The pool comes
+    /// before those.
+    tails: Vec<(usize, usize)>,
 }
 
 #[derive(Clone, Copy)]
@@ -158,8 +160,12 @@ unsafe impl Device for Spy {
 
     fn doorbell(&self, offset: u32) -> ixy_nf::Result<&AtomicU32> {
         let seen = &mut *self.seen.lock().unwrap();
-        seen.tails.push((offset, seen.memory.len() - 1));
-        self.device.doorbell(offset)
+        let doorbell = self.device.doorbell(offset)?;
+        let address = doorbell.as_ptr().expose_provenance();
+        // The driver asks for the first one once before it has a ring.
+        seen.tails.retain(|tail| tail.0 != address);
+        seen.tails.push((address, seen.memory.len().saturating_sub(1)));
+        Ok(doorbell)
     }
 
     unsafe fn map_dma(&self, memory: NonNull<[u8]>) -> ixy_nf::Result<u64> {

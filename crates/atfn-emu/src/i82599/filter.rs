@@ -4,7 +4,7 @@ use super::regs::*;
 use crate::DropCause;
 use crate::core::Core;
 use crate::frame::{Cast, Frame, Network, Transport};
-use crate::model::Route;
+use crate::route::Route;
 use crate::rss::{Hashed, Toeplitz};
 
 pub const MRQC_MODE: u32 = 0xF;

@@ -27,9 +27,9 @@ use self::rx::RxQueue;
 use self::tx::TxQueue;
 use crate::core::Core;
 use crate::frame::Frame;
-use crate::model::{Model, Route};
+use crate::model::Model;
 use crate::ring::Ring;
-use crate::steering::Stage;
+use crate::route::Route;
 use crate::{DropCause, Fault, Rule, pci};
 
 /// From the start of a reset until its bit clears, and until the EEPROM is read and DMA is ready.
@@ -66,7 +66,7 @@ struct Mac {
 impl Mac {
     fn new(core: &mut Core) -> Self {
         core.loopback = false;
-        Stage::with(core, Stage::reset);
+        core.steering.iter_mut().for_each(|stage| stage.reset(&mut core.stats));
         let defaults = [
             (STATUS, STATUS_MASTER_ENABLED | u32::from(core.function & 1) << 2),
             (HLREG0, HLREG0_TX_CRC | HLREG0_STRIP_CRC | HLREG0_TX_PAD),
@@ -225,6 +225,11 @@ impl Model for I82599 {
         );
         watched.extend([RXCTRL, FDIRCTRL, FDIRCMD, CTRL]);
         watched
+    }
+
+    fn forget_memory(&mut self, core: &mut Core) {
+        self.mac.rx.disable_all(core);
+        self.mac.tx.disable_all(core);
     }
 
     fn read(&mut self, core: &mut Core, offset: u32) -> u32 {

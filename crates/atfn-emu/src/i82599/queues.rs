@@ -101,6 +101,14 @@ impl<Q: Queue> Queues<Q> {
         }
     }
 
+    pub fn disable_all(&mut self, core: &mut Core) {
+        self.switches.clear();
+        for queue in 0..QUEUES {
+            self.halt(core, queue);
+            core.regs.switch(Q::DIRECTION.block(queue) + CONTROL, CONTROL_ENABLE, false);
+        }
+    }
+
     /// A running queue's head. It is kept out of the image, where it would share a cache line
     /// with the doorbell.
     pub fn read(&mut self, offset: u32) -> Option<u32> {

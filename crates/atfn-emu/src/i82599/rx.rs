@@ -4,8 +4,8 @@ use super::queues::{Direction, Queue};
 use super::regs::*;
 use crate::core::Core;
 use crate::frame::{Frame, Network, Transport};
-use crate::model::Route;
 use crate::ring::Ring;
+use crate::route::Route;
 use crate::rss::Hashed;
 use crate::{DropCause, Fault, Rule};
 
@@ -60,7 +60,7 @@ impl Queue for RxQueue {
 impl RxQueue {
     #[inline]
     pub fn follow_tail(&mut self, core: &mut Core) {
-        self.ring.follow_tail(core, core.regs.get(self.block + TAIL));
+        self.ring.follow_tail(core, core.regs.doorbell(self.block + TAIL));
     }
 
     #[inline]

@@ -80,7 +80,7 @@ impl TxQueue {
     /// Sends every whole frame up to the tail. `None` if a violation has hung the queue.
     #[inline]
     pub fn drain(&mut self, core: &mut Core, counters: &mut Counters) -> Option<()> {
-        self.ring.follow_tail(core, core.regs.get(tx_block(self.number) + TAIL));
+        self.ring.follow_tail(core, core.regs.doorbell(tx_block(self.number) + TAIL));
         let (mut next, mut first, mut whole) = (self.ring.head, None, self.finished.len());
         core.begin_frame();
         while next != self.ring.tail {

@@ -61,7 +61,7 @@ mod tests;
 pub use config::{Config, Release};
 pub use engine::{Delivery, Route, Stats, Steering};
 pub use packet::{Flow, Packet};
-pub(crate) use stage::Stage;
+pub(crate) use stage::{Ids, Queues, Stage};
 
 /// Where a packet was put.
 #[derive(Debug, Clone, Copy)]

@@ -47,14 +47,14 @@ impl GuestMemory {
         // SAFETY: the range lies within a shared, writable mapping, to which this process holds no
         // reference, and `drop` takes the window away before the mapping goes.
         let window = unsafe { Window::new(address, len, host, writable) };
-        let mut machine = self.nic.lock();
+        let mut machine = self.nic.program()?;
         let dma = &mut machine.function().core.dma;
         dma.unmap(address, len);
         dma.map(window)
     }
 
     pub fn unmap(&self, address: u64, len: u64) {
-        self.nic.lock().function().core.dma.unmap(address, len);
+        self.nic.unmap_dma(address, len as usize);
     }
 }
 

@@ -20,6 +20,7 @@ use self::message::{Access, Command, HEADER_LEN, Header, MAX_TRANSFER, words};
 use self::socket::MAX_DESCRIPTORS;
 use crate::Nic;
 use crate::pci::{CONFIG_LEN, Identity, MSIX_BAR_LEN};
+use crate::wire::Source;
 
 // VFIO's numbers for a PCI device's regions and kinds of interrupt.
 const BAR_0: u32 = 0;
@@ -70,7 +71,8 @@ impl Server {
     ) -> io::Result<Outcome> {
         client.set_read_timeout(Some(PATIENCE))?;
         client.set_write_timeout(Some(PATIENCE))?;
-        let source = self.nic.lock().function().ingress.descriptor()?;
+        let copy = |source: &mut dyn Source| source.poll_fd().map(|fd| fd.try_clone_to_owned());
+        let source = self.nic.housing().with_source(copy).flatten().transpose()?;
         loop {
             let moved = self.nic.step(self.start.elapsed());
             let listens = self.nic.lock().wants_frames();
@@ -238,7 +240,7 @@ impl Server {
     ) -> Result<(), Errno> {
         const TRIGGER_NOTHING: u32 = 0x21;
         const TRIGGER_EVENTFD: u32 = 0x24;
-        let mut machine = self.nic.lock();
+        let mut machine = self.nic.program().map_err(|_| Errno::EBUSY)?;
         let vectors = &mut machine.function().core.vectors;
         let end = first.checked_add(count).filter(|&end| end <= self.identity.vectors.into());
         match (flags, end) {

@@ -1,10 +1,10 @@
 //! The firmware's commands, after `i40e_adminq_cmd.h`.
 
 use super::admin::{Answer, Code, Command, Fields};
-use super::identity::{Api, QUEUES, Share, VECTORS};
+use super::identity::{Api, Share};
 use super::link::{self, GET_LINK_STATUS, Link};
 use super::lldp::Agent;
-use super::registers::{GLLAN_RCTL_0, PFQF_HKEY, PRT_L2TAGSEN};
+use super::registers::{GLLAN_RCTL_0, PFQF_HKEY, PRT_L2TAGSEN, QUEUES, VECTORS};
 use super::steering::Steering;
 use super::switch::Switch;
 use super::{PXE_MODE, nvm};

@@ -8,9 +8,6 @@ use super::registers::*;
 use crate::Rule;
 use crate::core::Core;
 
-pub(super) const TX_CONTEXT_LEN: usize = 128;
-pub(super) const RX_CONTEXT_LEN: usize = 32;
-
 const SDCMD_WRITE: u32 = 1 << 31;
 const VALID: u64 = 1;
 const DIRECT: u64 = 1 << 1;

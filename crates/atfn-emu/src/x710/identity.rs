@@ -6,9 +6,6 @@ use super::registers::*;
 use crate::Fault;
 use crate::core::Core;
 
-/// The queue pairs of one function.
-pub(super) const QUEUES: u16 = 128;
-pub(super) const VECTORS: u16 = 129;
 /// The longest frame, with its CRC.
 pub(super) const MAX_FRAME: usize = 9728;
 pub(super) const CRC_LEN: usize = 4;
@@ -54,8 +51,8 @@ impl Share {
             (GLNVM_GENS, 2 << 5 | 1), // 4 KiB of shadow RAM
             (GLNVM_FLA, 1 << 6),      // locked, as it is outside the factory
             (GLHMC_LANQMAX, CARD_QUEUES.into()),
-            (GLHMC_LANTXOBJSZ, super::hmc::TX_CONTEXT_LEN.ilog2()),
-            (GLHMC_LANRXOBJSZ, super::hmc::RX_CONTEXT_LEN.ilog2()),
+            (GLHMC_LANTXOBJSZ, TX_CONTEXT_LEN.ilog2()),
+            (GLHMC_LANRXOBJSZ, RX_CONTEXT_LEN.ilog2()),
             (GLHMC_FCOEDDPOBJSZ, 6),
             (GLHMC_FCOEFOBJSZ, 6),
             (GLHMC_FCOEMAX, 0x1000),

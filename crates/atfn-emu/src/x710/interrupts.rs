@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use super::identity::{QUEUES, VECTORS};
 use super::registers::*;
 use crate::Rule;
 use crate::core::Core;

@@ -46,8 +46,8 @@ impl Agent {
         let header = [&NEAREST_BRIDGE, address, &ETHER_TYPE].concat();
         let mut frame = [&header, &chassis[..], address, &port, address, &lifetime].concat();
         frame.resize(MIN_FRAME, 0);
-        core.egress.send(&frame, core.wire_now).ok()?;
-        Some(Sent { frames: 1, bytes: MIN_FRAME as u64, cast: Cast::Multicast })
+        let sent = Sent { frames: 1, bytes: MIN_FRAME as u64, cast: Cast::Multicast };
+        core.egress.send(&frame, None, core.wire_now).then_some(sent)
     }
 
     /// The agent has heard from no neighbour.

@@ -29,7 +29,7 @@ use self::admin::AdminQueue;
 use self::counters::Counters;
 use self::firmware::Firmware;
 use self::hmc::Hmc;
-use self::identity::{Api, CRC_LEN, QUEUES, Share, VECTORS};
+use self::identity::{Api, CRC_LEN, Share};
 use self::interrupts::{Cause, Interrupts};
 use self::queues::Queues;
 use self::registers::*;
@@ -37,7 +37,8 @@ use self::rx::RxQueue;
 use self::tx::TxQueue;
 use crate::core::Core;
 use crate::frame::Frame;
-use crate::model::{Model, Route};
+use crate::model::Model;
+use crate::route::Route;
 use crate::{AdminCommand, DropCause, Fault, Rule, pci};
 
 const PFSWR: u32 = 1;
@@ -66,21 +67,9 @@ pub(crate) struct X710 {
 impl X710 {
     /// A software reset. What DPDK's register list marks as reset only with the core stays.
     fn reset_function(&mut self, core: &mut Core) {
-        let admin = [PF_AQBAL, PF_AQBAH, PF_AQLEN, PF_AQH, PF_AQT].map(|array| array.first(2));
-        let queues = [QRX_ENA, QTX_ENA, QTX_TAIL].map(|array| array.first(QUEUES));
-        let [first, second, third] = PFINT_ITRN;
-        let vectors = [first, second, third, PFINT_DYN_CTLN, PFINT_LNKLSTN]
-            .map(|array| array.first(VECTORS - 1));
-        let arrays = admin.into_iter().chain(queues).chain(vectors).flatten();
-        let others = PFINT_ITR0.first(3).chain([PFINT_DYN_CTL0, PFINT_LNKLST0]);
-        arrays.chain(others).for_each(|offset| core.regs.set(offset, 0));
-
+        self.forget_memory(core);
         core.faults.on_reset();
         self.firmware.reset_function(core);
-        self.hmc = Hmc::default();
-        self.rx = Queues::new("Rx", QRX_ENA);
-        self.tx = Queues::new("Tx", QTX_ENA);
-        self.interrupts = Interrupts::default();
         self.resets_until = Some(core.now + RESET_TIME);
     }
 
@@ -246,6 +235,21 @@ impl Model for X710 {
             QTX_ENA.first(QUEUES),
         ];
         singles.into_iter().chain(events).chain(arrays.into_iter().flatten()).collect()
+    }
+
+    fn forget_memory(&mut self, core: &mut Core) {
+        let admin = [PF_AQBAL, PF_AQBAH, PF_AQLEN, PF_AQH, PF_AQT].map(|array| array.first(2));
+        let queues = [QRX_ENA, QTX_ENA, QTX_TAIL].map(|array| array.first(QUEUES));
+        let [first, second, third] = PFINT_ITRN;
+        let vectors = [first, second, third, PFINT_DYN_CTLN, PFINT_LNKLSTN]
+            .map(|array| array.first(VECTORS - 1));
+        let arrays = admin.into_iter().chain(queues).chain(vectors).flatten();
+        let others = PFINT_ITR0.first(3).chain([PFINT_DYN_CTL0, PFINT_LNKLST0]);
+        arrays.chain(others).for_each(|offset| core.regs.set(offset, 0));
+        self.hmc = Hmc::default();
+        self.rx = Queues::new("Rx", QRX_ENA);
+        self.tx = Queues::new("Tx", QTX_ENA);
+        self.interrupts = Interrupts::default();
     }
 
     fn read(&mut self, core: &mut Core, offset: u32) -> u32 {

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::identity::QUEUES;
-use super::registers::Array;
+use super::registers::{Array, QUEUES};
 use crate::Rule;
 use crate::core::Core;
 use crate::ring::Ring;

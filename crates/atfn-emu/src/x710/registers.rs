@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use super::identity::{QUEUES, VECTORS};
-
 /// Registers that repeat for each queue, vector or function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Array {
@@ -38,6 +36,11 @@ impl Array {
     }
 }
 
+/// The queue pairs of one function.
+pub(super) const QUEUES: u16 = 128;
+pub(super) const VECTORS: u16 = 129;
+pub(super) const TX_CONTEXT_LEN: usize = 128;
+pub(super) const RX_CONTEXT_LEN: usize = 32;
 /// The queues of the whole card. A function numbers its own from zero.
 pub(super) const CARD_QUEUES: u16 = 1536;
 

@@ -94,7 +94,7 @@ impl RxQueue {
 
     #[inline]
     pub fn follow_tail(&mut self, core: &mut Core) {
-        let tail = core.regs.get(QRX_TAIL.at(self.number));
+        let tail = core.regs.doorbell(QRX_TAIL.at(self.number));
         self.ring.follow_tail(core, tail & !(FETCH_GROUP - 1));
     }
 

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use super::admin::{Answer, Code, Command, Fields};
 use super::filters::Filters;
-use super::identity::{QUEUES, Share};
+use super::identity::Share;
+use super::registers::QUEUES;
 use crate::core::Core;
 
 const MAX_VSIS: u16 = 16;

@@ -110,7 +110,7 @@ impl TxQueue {
     /// Sends every whole frame up to the tail. Returns whether there was one.
     #[inline]
     pub fn transmit(&mut self, core: &mut Core, counters: &mut Counters, link_up: bool) -> bool {
-        let tail = core.regs.get(QTX_TAIL.at(self.number));
+        let tail = core.regs.doorbell(QTX_TAIL.at(self.number));
         if tail == self.ring.head && tail == self.ring.tail || self.stopped {
             return false;
         }

@@ -13,7 +13,7 @@ use super::regs::{FDIRCMD, FDIRCTRL, RXPBSIZE};
 use crate::Rule;
 use crate::core::Core;
 use crate::frame::Frame;
-use crate::model::Route;
+use crate::route::Route;
 
 /// The interrupt cause for a table that is nearly full.
 pub const NEARLY_FULL: u32 = 1 << 16;
