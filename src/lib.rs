@@ -32,19 +32,25 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cli` | The [`cli`] module, `Serialize` for [`Report`], and `ixyctl` |
+//! | `cli` | The [`cli`] module, the [`ControlServer`], `Serialize` for [`Report`], and `ixyctl` |
 //! | `emu` | The [`emu`] module, `emu:` ports and the [`TestBench`] |
 //! | `metrics` | The [`MetricsServer`] and `--metrics` |
 //! | `smoltcp` | `SmoltcpDevice`, which puts the smoltcp TCP/IP stack on any port |
 
 #[cfg(feature = "cli")]
 pub mod cli;
+#[cfg(feature = "cli")]
+mod console;
+#[cfg(feature = "cli")]
+mod control;
 #[cfg(feature = "emu")]
 pub mod emu;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod port;
 mod runner;
+#[cfg(any(feature = "cli", feature = "metrics"))]
+mod server;
 #[cfg(feature = "smoltcp")]
 mod smoltcp_device;
 mod transmit;
@@ -52,6 +58,8 @@ pub mod udp;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "cli")]
+pub use control::ControlServer;
 pub use ixy_corec::*;
 pub use ixy_metronome as metronome;
 pub use ixy_packet as packet;
@@ -63,9 +71,9 @@ pub use port::open;
 pub use runner::TestBench;
 pub use runner::scr;
 pub use runner::{
-    Context, Failure, Handler, HandlerResult, MetronomeQueueReport, MetronomeReport, Poll,
-    PortReport, Report, RunHandle, Runner, RunnerBuilder, Running, Verdict, WorkerReport,
-    handler_fn,
+    CommandResult, Context, Counter, CounterReport, Failure, Handler, HandlerResult,
+    MetronomeQueueReport, MetronomeReport, Poll, PortReport, Report, RunHandle, Runner,
+    RunnerBuilder, Running, Verdict, WorkerReport, handler_fn,
 };
 #[cfg(feature = "smoltcp")]
 pub use smoltcp;
@@ -82,7 +90,7 @@ struct Tutorial;
 struct Readme;
 
 /// No user code runs under this crate's locks, so what they guard is whole after any panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

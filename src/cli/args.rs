@@ -1,10 +1,12 @@
 //! The common arguments.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::ArgPredicate;
 
+use crate::console::set_log_filter;
 use crate::runner::parse_cores;
 use crate::{Poll, Runner, RunnerBuilder, metronome};
 
@@ -24,6 +26,10 @@ pub struct Args {
     /// Worker threads, which share every receive queue [default: one for each of --cores, or 1]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
+
+    /// Start this many workers, of which those beyond --workers rest until `ixyctl workers` calls them
+    #[arg(long, value_name = "N")]
+    max_workers: Option<usize>,
 
     /// Pin the workers to these cores, such as 2,4-7
     #[arg(long, value_name = "LIST", value_parser = cores)]
@@ -63,7 +69,15 @@ pub struct Args {
     #[arg(long)]
     pub json: bool,
 
-    /// Serve Prometheus metrics on this address, such as 127.0.0.1:9100
+    /// Print only warnings, errors and the final report
+    #[arg(long)]
+    pub(super) quiet: bool,
+
+    /// Answer ixyctl on this Unix socket
+    #[arg(long, value_name = "SOCKET")]
+    pub(super) control: Option<PathBuf>,
+
+    /// Serve Prometheus metrics and /healthz on this address, such as 127.0.0.1:9100
     #[cfg(feature = "metrics")]
     #[arg(long, value_name = "ADDRESS")]
     pub(super) metrics: Option<String>,
@@ -85,6 +99,10 @@ enum PollName {
 impl Args {
     /// The runner's settings as the arguments give them, for the program to add to.
     pub fn builder(&self) -> RunnerBuilder {
+        if self.quiet && std::env::var_os("RUST_LOG").is_none() {
+            // Fails if the program has set up logs of its own, which then stay.
+            let _ = set_log_filter("warn");
+        }
         let poll = match self.poll {
             PollName::Busy => Poll::Busy,
             PollName::Interrupt => Poll::Interrupt,
@@ -105,6 +123,9 @@ impl Args {
             builder.queues(self.queues).poll(poll).ordered(self.ordered).mtu(self.mtu);
         if let Some(workers) = self.workers {
             builder = builder.workers(workers);
+        }
+        if let Some(workers) = self.max_workers {
+            builder = builder.max_workers(workers);
         }
         if let Some(Cores(cores)) = &self.cores {
             builder = builder.cores(cores.iter().copied());

@@ -21,27 +21,28 @@
 
 mod args;
 mod files;
+mod input;
 mod progress;
 mod signals;
+mod systemd;
 mod watch;
 
-use std::fmt::Display;
-use std::io::{Write, stderr};
 use std::process::ExitCode;
 
 pub use clap;
 use clap::error::ErrorKind;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 pub use self::args::Args;
+pub use self::input::read_commands;
 use crate::HandlerResult;
+use crate::console::{self, say, start_logs};
 
 /// Parses the arguments, sends logs to standard error as `RUST_LOG` directs, and runs `program`.
 ///
 /// A failure is one line on standard error. The exit code is then 2 for arguments that do not
 /// parse, and 1 for anything else.
 pub fn main<A: clap::Parser>(program: impl FnOnce(A) -> HandlerResult) -> ExitCode {
+    let _last_lines = FlushOnDrop;
     let args = match A::try_parse() {
         Ok(args) => args,
         Err(error) => return explain(&error),
@@ -50,10 +51,25 @@ pub fn main<A: clap::Parser>(program: impl FnOnce(A) -> HandlerResult) -> ExitCo
     match program(args) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            say(format_args!("error: {error}"));
+            say(format_args!("error: {}", on_one_line(&error.to_string())));
             ExitCode::FAILURE
         }
     }
+}
+
+/// Lines that still wait for standard error would be lost with the process, also after a panic.
+struct FlushOnDrop;
+
+impl Drop for FlushOnDrop {
+    fn drop(&mut self) {
+        console::flush();
+    }
+}
+
+/// An error can quote a file's name, which may hold a newline or a terminal's escape codes.
+fn on_one_line(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
 }
 
 fn explain(error: &clap::Error) -> ExitCode {
@@ -65,20 +81,4 @@ fn explain(error: &clap::Error) -> ExitCode {
         say(format_args!("{}; see --help", first_paragraph.collect::<Vec<_>>().join(" ")));
     }
     ExitCode::from(error.exit_code() as u8)
-}
-
-fn start_logs() {
-    let wishes = std::env::var("RUST_LOG").ok().filter(|wishes| !wishes.is_empty());
-    let wishes = wishes.and_then(|wishes| {
-        wishes.parse().map_err(|error| say(format_args!("ignoring RUST_LOG: {error}"))).ok()
-    });
-    let filter = wishes.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO));
-    let lines = tracing_subscriber::fmt::layer().with_writer(stderr).without_time();
-    // Fails if the program has set up logs of its own, which then stay.
-    let _ = tracing_subscriber::registry().with(lines.with_target(false)).with(filter).try_init();
-}
-
-/// One line on standard error. Unlike `eprintln!`, it does not panic if nobody listens.
-fn say(line: impl Display) {
-    let _ = stderr().write_all(format!("{line}\n").as_bytes());
 }

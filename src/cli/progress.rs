@@ -3,18 +3,24 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::say;
+use crate::console::say;
 use crate::runner::Rate;
 use crate::{Report, RunHandle};
+
+/// Says what runs where.
+pub(super) fn introduce(report: &Report) {
+    for (index, port) in report.ports.iter().enumerate() {
+        say(format_args!("port {index} ({}): {}", port.name, port.mode));
+    }
+    let names: Vec<_> = report.ports.iter().map(|port| port.name.as_str()).collect();
+    let workers = report.workers.iter().filter(|worker| worker.active).count();
+    let plural = if workers == 1 { "" } else { "s" };
+    say(format_args!("running {workers} worker{plural} on {}", names.join(" and ")));
+}
 
 /// Prints a line each second, until the run has ended.
 pub(super) fn show(run: &RunHandle) {
     let mut last = run.report();
-    let names: Vec<_> = last.ports.iter().map(|port| port.name.as_str()).collect();
-    let workers = last.workers.len();
-    let plural = if workers == 1 { "" } else { "s" };
-    say(format_args!("running {workers} worker{plural} on {}", names.join(" and ")));
-
     // Lines fall on whole seconds of the run.
     while !run.wait(Duration::from_secs_f64((last.seconds + 1.0).round() - last.seconds)) {
         let now = run.report();

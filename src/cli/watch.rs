@@ -1,19 +1,25 @@
 //! Seeing a run through: signals, progress and the summary.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write, stdout};
+use std::io::{self, Write, stderr, stdout};
 use std::thread;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::signals::Signals;
-use super::{Args, progress, say};
+use super::args::Args;
+use super::signals::Subscription;
+use super::{progress, systemd};
+use crate::console::{self, say};
 use crate::port::Target;
-use crate::{Error, HandlerResult, Report, RunHandle, Running};
+use crate::{ControlServer, Error, HandlerResult, Report, RunHandle, Running};
 
 impl Args {
-    /// Waits for the end of a run, which Ctrl-C and SIGTERM bring about. Meanwhile it shows rates
-    /// on standard error and serves `--metrics`; afterwards it prints the summary or `--json`.
+    /// Waits for the end of a run, which Ctrl-C and SIGTERM bring about. So does SIGHUP, unless the
+    /// run has a [command](RunHandle::add_command) named `reload`.
+    ///
+    /// Meanwhile it shows rates on standard error, serves `--metrics` and `--control`, and keeps
+    /// systemd informed. Afterwards it prints the summary or `--json`.
     ///
     /// # Errors
     ///
@@ -34,22 +40,46 @@ impl Args {
         details: impl FnOnce(&Report) -> D,
     ) -> HandlerResult {
         let handle = running.handle();
-        #[cfg(feature = "metrics")]
-        let _server = self.serve_metrics(&handle)?;
-        follow(&handle)?;
+        let signals = Subscription::new(&handle);
+        let _signals = signals.map_err(|error| Error::os("signals", "catch them", error))?;
+        self.follow(&handle)?;
         let outcome = running.join();
         let report = handle.report();
         let printed = self.print(&report, &details(&report));
-        progress::hints(&report).for_each(say);
+        progress::hints(&report).filter(|_| !self.quiet).for_each(say);
+        console::flush();
         outcome?;
         Ok(printed.map_err(|error| Error::os("standard output", "write the report", error))?)
+    }
+
+    /// Returns when the run has ended.
+    fn follow(&self, run: &RunHandle) -> crate::Result<()> {
+        #[cfg(feature = "metrics")]
+        let _metrics = self.serve_metrics(run)?;
+        let control = self.control.as_ref().map(|path| ControlServer::start(path, run.clone()));
+        let _control = control.transpose()?;
+        // A report can wait for a port that is being reset, and the watchdog must not.
+        thread::scope(|scope| {
+            let notifier = thread::Builder::new().name("ixy-systemd".into());
+            (notifier.spawn_scoped(scope, || systemd::follow(run)))
+                .map_err(|error| Error::os("runner", "start a thread", error))?;
+            if self.quiet {
+                run.wait(Duration::MAX);
+            } else {
+                progress::introduce(&run.report());
+                progress::show(run);
+            }
+            Ok(())
+        })
     }
 
     #[cfg(feature = "metrics")]
     fn serve_metrics(&self, handle: &RunHandle) -> crate::Result<Option<crate::MetricsServer>> {
         let Some(address) = &self.metrics else { return Ok(None) };
         let server = crate::MetricsServer::start(address, handle.clone())?;
-        say(format_args!("metrics at http://{}/metrics", server.address()));
+        if !self.quiet {
+            say(format_args!("metrics at http://{}/metrics", server.address()));
+        }
         Ok(Some(server))
     }
 
@@ -67,8 +97,10 @@ impl Args {
         } else {
             format!("{report}\n{details}").trim_end().to_owned()
         };
+        console::flush();
         if self.captures_to_stdout() {
-            say(text);
+            // A closed standard error is no failure of the run.
+            let _ = writeln!(stderr(), "{text}");
             return Ok(());
         }
         writeln!(stdout(), "{text}")
@@ -86,15 +118,4 @@ impl Display for NoDetails {
     fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
         Ok(())
     }
-}
-
-fn follow(handle: &RunHandle) -> crate::Result<()> {
-    let signals = Signals::catch().map_err(|error| Error::os("signals", "catch them", error))?;
-    // A report can block behind a software NIC that writes to a full pipe; signals must not.
-    thread::scope(|scope| {
-        let watcher = thread::Builder::new().spawn_scoped(scope, || signals.stop_run(handle));
-        watcher.map_err(|error| Error::os("signals", "start their thread", error))?;
-        progress::show(handle);
-        Ok(())
-    })
 }

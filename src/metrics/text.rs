@@ -1,8 +1,11 @@
 //! A report in Prometheus's text format.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use crate::{MetronomeQueueReport, MetronomeReport, PortReport, Report, WorkerReport};
+use crate::{
+    CounterReport, MetronomeQueueReport, MetronomeReport, PortReport, Report, WorkerReport,
+};
 
 /// A metric's name and help text, and how to read it from a `T`.
 type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
@@ -12,10 +15,13 @@ const TOTALS: &[Metric<Report, u64>] = &[
     ("tx_packets_total", "Frames that left the ports.", |report| report.tx_packets),
     ("created_packets_total", "Frames that handlers made.", |report| report.created),
     ("consumed_packets_total", "Frames that ended in a handler.", |report| report.consumed),
+    ("buffers", "Buffers in the pool.", |report| report.buffers),
+    ("free_buffers", "Buffers that no ring or worker holds.", |report| report.free_buffers),
 ];
 
 const PORT: &[Metric<PortReport, u64>] = &[
     ("port_link_up", "Whether the link is up.", |port| port.link_up.into()),
+    ("port_failed", "Whether the port has failed.", |port| port.error.is_some().into()),
     ("port_rx_packets_total", "Frames that reached the port.", |port| port.rx_packets),
     ("port_rx_bytes_total", "Bytes that the port received.", |port| port.rx_bytes),
     ("port_tx_packets_total", "Frames that left the port.", |port| port.tx_packets),
@@ -24,6 +30,8 @@ const PORT: &[Metric<PortReport, u64>] = &[
 ];
 
 const WORKER: &[Metric<WorkerReport, f64>] = &[
+    ("worker_active", "Whether the worker serves the queues.", |worker| worker.active.into()),
+    ("worker_hung", "Whether its handler does not return.", |worker| worker.hung.into()),
     ("worker_packets_total", "Frames that the worker received.", |worker| worker.packets as f64),
     ("worker_batches_total", "Claims that the worker made.", |worker| worker.batches as f64),
     ("worker_sleeps_total", "Times that the worker slept.", |worker| worker.sleeps as f64),
@@ -57,6 +65,9 @@ pub(super) fn render(report: &Report) -> String {
     report.dropped.iter().for_each(|(cause, frames)| page.sample(&[("cause", cause)], frames));
     page.family("handler_count_total", "The handlers' own counters.");
     report.counters.iter().for_each(|(name, count)| page.sample(&[("name", name)], count));
+    report.labelled_counters.iter().for_each(|counter| render_counter(&mut page, counter));
+    page.family("handler_value", "The handlers' own gauges.");
+    report.gauges.iter().for_each(|(name, value)| page.sample(&[("name", name)], value));
     render_ports(&mut page, &report.ports);
     for (name, help, read) in WORKER {
         page.family(name, help);
@@ -68,6 +79,20 @@ pub(super) fn render(report: &Report) -> String {
         render_metronome(&mut page, metronome);
     }
     page.text
+}
+
+fn render_counter(page: &mut Page, counter: &CounterReport) {
+    let mut labels: BTreeMap<String, &dyn Display> = [("name".into(), &counter.name as _)].into();
+    for (label, value) in &counter.labels {
+        // One bad label would make Prometheus refuse the whole page.
+        let mut label = label.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        while !label.starts_with(|c: char| c.is_ascii_alphabetic()) || labels.contains_key(&label) {
+            label.insert_str(0, "label_");
+        }
+        labels.insert(label, value);
+    }
+    let labels: Vec<_> = labels.iter().map(|(label, value)| (label.as_str(), *value)).collect();
+    page.sample(&labels, counter.count);
 }
 
 fn render_metronome(page: &mut Page, metronome: &MetronomeReport) {
@@ -95,6 +120,12 @@ fn render_ports(page: &mut Page, ports: &[PortReport]) {
     for (index, port) in ports.iter().enumerate() {
         for (cause, frames) in &port.dropped {
             page.sample(&[("port", &index), ("name", &port.name), ("cause", cause)], frames);
+        }
+    }
+    page.family("queue_backlog_slots", "Slots of the receive queue that wait for a worker.");
+    for (index, port) in ports.iter().enumerate() {
+        for (queue, slots) in port.rx_queue_backlog.iter().enumerate() {
+            page.sample(&[("port", &index), ("queue", &queue)], slots);
         }
     }
     page.family("queue_packets_total", "Frames that went through the queue.");
@@ -136,6 +167,15 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_label_becomes_a_valid_one() {
+        let labels = ["name", "back end", "back-end", "4"].map(|label| (label, "x".to_owned()));
+        let counter = CounterReport { name: "hits", labels: labels.into(), count: 7 };
+        let page = render(&Report { labelled_counters: vec![counter], ..Report::default() });
+        let labels = r#"back_end="x",label_4="x",label_back_end="x",label_name="x",name="hits""#;
+        assert!(page.contains(&format!("\nixy_handler_count_total{{{labels}}} 7\n")), "{page}");
+    }
 
     #[test]
     fn label_values_are_escaped() {

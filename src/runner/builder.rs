@@ -1,5 +1,6 @@
 //! A run's settings, their limits, and the pool that they need.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub struct RunnerBuilder {
     /// The first ports only stand in for those that the command line did not name.
     is_demonstration: bool,
     workers: Option<usize>,
+    max_workers: Option<usize>,
     pub(super) cores: Vec<usize>,
     queues: Option<usize>,
     pub(super) queue_per_worker: bool,
@@ -44,6 +46,8 @@ pub struct RunnerBuilder {
     port_config: PortConfig,
     duration: Option<Duration>,
     pub(super) tx_timeout: Option<Duration>,
+    pub(super) port_tx_timeouts: BTreeMap<usize, Duration>,
+    pub(super) outlives_ports: bool,
 }
 
 impl Default for RunnerBuilder {
@@ -52,6 +56,7 @@ impl Default for RunnerBuilder {
             ports: Vec::new(),
             is_demonstration: false,
             workers: None,
+            max_workers: None,
             cores: Vec::new(),
             queues: None,
             queue_per_worker: false,
@@ -68,6 +73,8 @@ impl Default for RunnerBuilder {
             port_config: PortConfig::default(),
             duration: None,
             tx_timeout: None,
+            port_tx_timeouts: BTreeMap::new(),
+            outlives_ports: false,
         }
     }
 }
@@ -135,6 +142,13 @@ impl RunnerBuilder {
     /// By default there is one for each of [`cores`](Self::cores), or one in all.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = Some(workers);
+        self
+    }
+
+    /// Starts this many workers, each with its handler. Those beyond [`workers`](Self::workers)
+    /// rest until [`set_active_workers`](crate::RunHandle::set_active_workers) calls on them.
+    pub fn max_workers(mut self, workers: usize) -> Self {
+        self.max_workers = Some(workers);
         self
     }
 
@@ -239,10 +253,28 @@ impl RunnerBuilder {
     }
 
     /// How long a worker waits for room in a transmit ring before it drops frames as
-    /// `tx_ring_full`. The default is ten seconds if there is a software NIC, so that no frame of
-    /// a capture is lost. Otherwise it is zero, so that a congested port delays no other.
+    /// `tx_ring_full`, on any port.
+    ///
+    /// By default a live port is not waited for, so that a congested one delays no other, and a
+    /// software NIC beside it for 50 ms. Every port is waited for ten seconds if none is live or
+    /// the run replays a finite source, so that no frame of a capture is lost.
     pub fn tx_timeout(mut self, timeout: Duration) -> Self {
         self.tx_timeout = Some(timeout);
+        self
+    }
+
+    /// The [`tx_timeout`](Self::tx_timeout) of the port with this index alone.
+    pub fn port_tx_timeout(mut self, port: usize, timeout: Duration) -> Self {
+        self.port_tx_timeouts.insert(port, timeout);
+        self
+    }
+
+    /// Lets the run go on when a port fails or vanishes. Default off.
+    ///
+    /// Frames sent to that port are dropped as `tx_failed`, and it is reset twice a second until it
+    /// works again. If it is still out at the end, that is the run's error.
+    pub fn outlive_failed_ports(mut self, outlive: bool) -> Self {
+        self.outlives_ports = outlive;
         self
     }
 
@@ -250,6 +282,18 @@ impl RunnerBuilder {
     pub(super) fn check(&self) -> Result<()> {
         check_range("ports", self.ports.len(), PORTS)?;
         check_range("workers", self.worker_count(), WORKERS)?;
+        check_range("active workers", self.active_workers(), 1..=self.worker_count())?;
+        if self.has_own_queues() && self.active_workers() < self.worker_count() {
+            return Err(invalid("runner", "a worker with a queue of its own cannot rest")
+                .with_remedy("do without --max-workers, or share the queues"));
+        }
+        if let Some((port, _)) = self.port_tx_timeouts.range(self.ports.len()..).next() {
+            return Err(invalid(
+                "runner",
+                format_args!("there is no port {port} to give a timeout"),
+            )
+            .with_remedy("count the ports from 0"));
+        }
         check_range("queues", self.config().rx_queues, QUEUES)?;
         check_range("frames in a burst", self.burst, BURST)?;
         let config = self.config();
@@ -267,7 +311,15 @@ impl RunnerBuilder {
     }
 
     pub(super) fn worker_count(&self) -> usize {
-        self.workers.unwrap_or(self.cores.len().max(1))
+        self.max_workers.unwrap_or(self.active_workers())
+    }
+
+    pub(super) fn active_workers(&self) -> usize {
+        self.workers.unwrap_or(self.cores.len().min(self.max_workers.unwrap_or(usize::MAX)).max(1))
+    }
+
+    pub(super) fn has_own_queues(&self) -> bool {
+        self.queue_per_worker
     }
 
     pub(super) fn config(&self) -> PortConfig {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::books::cause;
 use super::input::Origin;
+use super::measures::Counter;
 use super::output::Output;
 use super::shared::Shared;
 use super::verdict::Verdict;
@@ -106,7 +107,10 @@ impl Context {
                 self.output.refuse_port(port);
                 self.drop_one(cause::TX_FAILED)
             }
-            Verdict::Drop(cause) => self.drop_one(cause),
+            Verdict::Drop(cause) => {
+                self.output.ledger.capture_drop(frame, cause);
+                self.drop_one(cause)
+            }
             Verdict::Consume => {
                 self.output.ledger.books.consumed.add(1);
                 Destination::Discard
@@ -153,6 +157,7 @@ impl Context {
 
     /// Drops a frame that was taken out of a batch, and counts it under `cause`.
     pub fn discard_frame(&mut self, frame: Frame, cause: &'static str) {
+        self.output.ledger.capture_drop(&frame, cause);
         drop(frame);
         self.drop_one(cause);
     }
@@ -168,6 +173,24 @@ impl Context {
     #[inline]
     pub fn count(&mut self, counter: &'static str, amount: u64) {
         self.output.ledger.counters.add(counter, amount);
+    }
+
+    /// A counter with labels whose values are known only at run time, such as a back end's address.
+    ///
+    /// Finding it allocates, so keep it. It appears in the report's
+    /// [`labelled_counters`](crate::Report::labelled_counters). After 10,000 on one worker, new
+    /// labels share a counter whose only label is `overflow`.
+    pub fn counter(&mut self, name: &'static str, labels: &[(&'static str, &str)]) -> Counter {
+        let ledger = &mut self.output.ledger;
+        ledger.measures.counter(&ledger.shared.measures, name, labels)
+    }
+
+    /// Sets this worker's share of one of the program's own [`gauges`](crate::Report::gauges), such
+    /// as the size of its table. The report adds the shares up, so let worker 0 alone set a figure
+    /// that all workers have in common.
+    pub fn gauge(&mut self, name: &'static str, value: f64) {
+        let ledger = &mut self.output.ledger;
+        ledger.measures.set_gauge(&ledger.shared.measures, name, value);
     }
 
     /// Ends the run. The handlers still get the frames that have already arrived.

@@ -13,11 +13,13 @@ use super::running::Running;
 use super::shared::{Clock, Seat, Shared};
 use super::worker::Worker;
 use super::{placement, port_choice};
-use crate::port::{Simulation, Target};
+use crate::port::{Simulation, Supply, Target};
 use crate::transmit::{PatientTx, Resequencer};
 use crate::{Pool, Port, PortControl, Result};
 
 const LOSSLESS_TX_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for the thread of the software NICs to get a turn on a busy machine.
+const SOFTWARE_TX_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// Open ports, ready for a [`Handler`] to be run on them.
 ///
@@ -75,7 +77,7 @@ impl Runner {
         &self.pool
     }
 
-    /// The number of workers.
+    /// The number of workers, with those that start at rest.
     pub fn workers(&self) -> usize {
         self.settings.worker_count()
     }
@@ -123,6 +125,12 @@ impl Runner {
             simulations: self.simulations,
             inputs,
             seats,
+            active_workers: self.settings.active_workers().into(),
+            has_own_queues: self.settings.has_own_queues(),
+            outlives_ports: self.settings.outlives_ports,
+            commands: Default::default(),
+            captures: Default::default(),
+            measures: Default::default(),
             clock,
             burst: self.settings.burst,
             metronome: Default::default(),
@@ -167,13 +175,22 @@ impl Runner {
 
     /// Takes this transmit queue of every port.
     fn tx_queues(&mut self, index: usize) -> Result<Vec<PatientTx>> {
-        let is_simulated = self.simulations.iter().any(Option::is_some);
-        let default = if is_simulated { LOSSLESS_TX_TIMEOUT } else { Duration::ZERO };
-        let timeout = self.settings.tx_timeout.unwrap_or(default);
-        self.ports
-            .iter_mut()
-            .map(|port| Ok(PatientTx::new(port.tx_queue(index)?, timeout)))
-            .collect()
+        let queues = (0..self.ports.len()).map(|port| {
+            Ok(PatientTx::new(self.ports[port].tx_queue(index)?, self.tx_timeout(port)))
+        });
+        queues.collect()
+    }
+
+    fn tx_timeout(&self, port: usize) -> Duration {
+        let mut supplies = self.simulations.iter().flatten().map(|simulation| simulation.supply());
+        let replays = supplies.any(|supply| matches!(supply, Supply::Playing { .. }));
+        let default = match self.simulations[port] {
+            _ if replays || self.simulations.iter().all(Option::is_some) => LOSSLESS_TX_TIMEOUT,
+            Some(_) => SOFTWARE_TX_TIMEOUT,
+            None => Duration::ZERO,
+        };
+        let chosen = self.settings.port_tx_timeouts.get(&port).copied();
+        chosen.or(self.settings.tx_timeout).unwrap_or(default)
     }
 }
 

@@ -3,11 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::books::{Books, Tally, cause};
+use super::books::cause;
+use super::ledger::Ledger;
 use super::shared::Shared;
 use crate::port::invalid;
 use crate::transmit::{Parcel, PatientTx, Resequencer, Turn};
-use crate::{Batch, Claim, Error, ErrorKind, Result, lock};
+use crate::{Batch, Claim, Result, lock};
 
 /// The counter of frames that a stalled worker has sent out of order.
 const SENT_LATE: &str = "sent_late";
@@ -58,61 +59,21 @@ impl Parcel for Shipment {
     }
 }
 
-/// A worker's books, and the run that it reports failures to.
-pub(super) struct Ledger {
-    pub shared: Arc<Shared>,
-    pub books: Arc<Books>,
-    pub dropped: Tally,
-    pub counters: Tally,
-}
-
-impl Ledger {
-    pub fn discard(&mut self, batch: &mut Batch, cause: &'static str) {
-        self.dropped.add(cause, batch.len() as u64);
-        batch.clear();
-    }
-
-    /// Empties the batch, into the queue or into the books.
-    fn transmit(&mut self, queue: &mut PatientTx, port: usize, batch: &mut Batch) {
-        let frames = batch.len();
-        let result = queue.send(batch, || self.shared.give_turn(port));
-        self.books.sent.add((frames - batch.len()) as u64);
-        if !batch.is_empty() {
-            self.discard(
-                batch,
-                if result.is_ok() { cause::TX_RING_FULL } else { cause::TX_FAILED },
-            );
+fn ship(ledger: &mut Ledger, order: &Order, shipment: &mut Shipment, turn: Turn) {
+    for (port, batch) in &mut shipment.batches[..std::mem::take(&mut shipment.used)] {
+        if turn == Turn::Late {
+            ledger.counters.add(SENT_LATE, batch.len() as u64);
         }
-        self.note(result);
-    }
-
-    fn ship(&mut self, order: &Order, shipment: &mut Shipment, turn: Turn) {
-        for (port, batch) in &mut shipment.batches[..std::mem::take(&mut shipment.used)] {
-            if turn == Turn::Late {
-                self.counters.add(SENT_LATE, batch.len() as u64);
-            }
-            self.transmit(&mut lock(&order.queues[*port]), *port, batch);
-        }
-    }
-
-    /// A port's failure ends the run. One that its owner has stopped is merely out of use.
-    #[inline]
-    pub fn note<T>(&self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.note_error(error)).ok()
-    }
-
-    #[cold]
-    fn note_error(&self, error: Error) {
-        if error.kind() != ErrorKind::Stopped {
-            self.shared.fail(error);
-        }
+        ledger.transmit(&mut lock(&order.queues[*port]), *port, batch);
     }
 }
 
 pub(super) struct Output {
     pub ledger: Ledger,
-    /// One for each port, or none in an ordered run.
+    /// One for each port, or none in an ordered run and during a capture.
     queues: Vec<PatientTx>,
+    /// The queues during a capture. Frames then miss the fast path, which so needs no test for one.
+    captured_queues: Vec<PatientTx>,
     order: Option<Arc<Order>>,
     /// In an ordered run, the claim in hand and its queue's index.
     claim: Option<(usize, Claim)>,
@@ -126,15 +87,32 @@ impl Output {
         queues: Vec<PatientTx>,
         order: Option<Arc<Order>>,
     ) -> Self {
-        let books = shared.seats[worker].books.clone();
-        let (dropped, counters) = (Tally::new(&books.dropped), Tally::new(&books.counters));
-        let ledger = Ledger { shared: shared.clone(), books, dropped, counters };
-        Self { ledger, queues, order, claim: None, shipment: Shipment::default() }
+        let ledger = Ledger::new(shared, worker);
+        Self {
+            ledger,
+            queues,
+            captured_queues: Vec::new(),
+            order,
+            claim: None,
+            shipment: Shipment::default(),
+        }
     }
 
-    #[inline]
-    pub fn is_ordered(&self) -> bool {
-        self.order.is_some()
+    /// Whether batches need neither ordering nor copying.
+    pub fn is_plain(&self) -> bool {
+        self.order.is_none() && !self.ledger.camera.is_on()
+    }
+
+    /// Notices captures that have started or ended. Returns whether there were any.
+    pub fn follow_captures(&mut self) -> bool {
+        let Ledger { camera, shared, .. } = &mut self.ledger;
+        let has_changed = camera.follow(&shared.captures);
+        if has_changed && camera.is_on() {
+            self.captured_queues.append(&mut self.queues);
+        } else if has_changed {
+            self.queues.append(&mut self.captured_queues);
+        }
+        has_changed
     }
 
     #[inline]
@@ -157,6 +135,9 @@ impl Output {
             _ if port >= ledger.shared.ports.len() => {
                 ledger.discard(batch, cause::TX_FAILED);
                 self.refuse_port(port);
+            }
+            None if ledger.camera.is_on() => {
+                ledger.transmit(&mut self.captured_queues[port], port, batch)
             }
             None => ledger.transmit(&mut self.queues[port], port, batch),
             Some(_) if self.claim.is_some() && *batch.pool() == ledger.shared.pool => {
@@ -182,8 +163,8 @@ impl Output {
     pub fn close_claim(&mut self) {
         let (Some(order), Some((queue, claim))) = (&self.order, self.claim.take()) else { return };
         let ids = (claim.start(), claim.end());
-        let ship = |shipment: &mut Shipment, turn| self.ledger.ship(order, shipment, turn);
-        order.sequences[queue].submit(ids, &mut self.shipment, ship);
+        let emit = |shipment: &mut Shipment, turn| ship(&mut self.ledger, order, shipment, turn);
+        order.sequences[queue].submit(ids, &mut self.shipment, emit);
     }
 
     /// Sends what has waited too long for its turn. Returns whether anything still waits.
@@ -191,7 +172,8 @@ impl Output {
         let Some(order) = &self.order else { return false };
         let mut waits = false;
         for sequence in &order.sequences {
-            waits |= sequence.expire(|shipment, turn| self.ledger.ship(order, shipment, turn));
+            waits |=
+                sequence.expire(|shipment, turn| ship(&mut self.ledger, order, shipment, turn));
         }
         waits
     }
@@ -217,7 +199,7 @@ impl Output {
     }
 
     fn for_each_queue(&mut self, mut visit: impl FnMut(&Ledger, usize, &mut PatientTx)) {
-        for (port, queue) in self.queues.iter_mut().enumerate() {
+        for (port, queue) in self.queues.iter_mut().chain(&mut self.captured_queues).enumerate() {
             visit(&self.ledger, port, queue);
         }
         for (port, queue) in self.order.iter().flat_map(|order| &order.queues).enumerate() {

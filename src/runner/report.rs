@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::books::{Books, cause};
+use super::measures::CounterReport;
 use super::metronome::MetronomeReport;
-use crate::{Counters, Error, Link};
+use crate::{Error, ErrorKind, Link, PortControl, Result};
 
 /// What a run has done so far, or in all.
 ///
@@ -27,6 +28,14 @@ pub struct Report {
     pub dropped: BTreeMap<&'static str, u64>,
     /// The totals of [`Context::count`](crate::Context::count).
     pub counters: BTreeMap<&'static str, u64>,
+    /// The totals of [`Context::counter`](crate::Context::counter).
+    pub labelled_counters: Vec<CounterReport>,
+    /// The workers' latest values of [`Context::gauge`](crate::Context::gauge), added up.
+    pub gauges: BTreeMap<&'static str, f64>,
+    /// The size of the pool.
+    pub buffers: u64,
+    /// The buffers that no ring, batch or cache holds.
+    pub free_buffers: u64,
     /// The time since the workers started.
     pub seconds: f64,
     /// The processor time of the workers together, which leaves out the software NIC's thread.
@@ -47,6 +56,11 @@ pub struct Report {
 pub struct PortReport {
     /// Its name, without options.
     pub name: String,
+    /// The device and the way it is driven, in a line for people.
+    pub mode: String,
+    /// Why it is out of use, if it has failed.
+    #[cfg_attr(feature = "cli", serde(skip_serializing_if = "Option::is_none"))]
+    pub error: Option<String>,
     /// Whether its link is up. At the end, whether it was before the port stopped.
     pub link_up: bool,
     /// Frames that have reached it, with those that it dropped.
@@ -61,6 +75,8 @@ pub struct PortReport {
     pub dropped: BTreeMap<&'static str, u64>,
     /// Frames delivered by each receive queue.
     pub rx_queue_packets: Vec<u64>,
+    /// About how many slots of each receive queue wait for a worker.
+    pub rx_queue_backlog: Vec<u64>,
     /// Frames sent by each transmit queue.
     pub tx_queue_packets: Vec<u64>,
     /// Polls that left frames waiting because the pool had no buffer.
@@ -77,6 +93,10 @@ pub struct PortReport {
 pub struct WorkerReport {
     /// The core that it is pinned to.
     pub core: Option<usize>,
+    /// Whether it serves the queues. If not, it [rests](crate::RunHandle::set_active_workers).
+    pub active: bool,
+    /// Whether it has shown no sign of life for five seconds.
+    pub hung: bool,
     /// Frames that it has received.
     pub packets: u64,
     /// The claims in which they came.
@@ -113,6 +133,7 @@ impl Report {
                 batches: books.batches.get(),
                 sleeps: books.sleeps.get(),
                 cpu_seconds: books.cpu_nanoseconds.get() as f64 / 1e9,
+                ..WorkerReport::default()
             };
             received += worker.packets;
             sent += books.sent.get();
@@ -143,16 +164,21 @@ impl Report {
 }
 
 impl PortReport {
-    pub(super) fn new(name: &str, link: Link, counters: Counters, progress: Option<f64>) -> Self {
+    pub(super) fn new(port: &PortControl, link: &Result<Link>, progress: Option<f64>) -> Self {
+        let counters = port.counters();
+        let failure = link.as_ref().err().filter(|error| error.kind() != ErrorKind::Stopped);
         Self {
-            name: name.to_owned(),
-            link_up: link.up,
+            name: port.name().to_owned(),
+            mode: port.describe(),
+            error: failure.map(Error::to_string),
+            link_up: link.as_ref().is_ok_and(|link| link.up),
             rx_packets: counters.rx_packets + counters.rx_dropped.total(),
             rx_bytes: counters.rx_bytes,
             tx_packets: counters.tx_packets,
             tx_bytes: counters.tx_bytes,
             dropped: counters.rx_dropped.iter().chain(counters.tx_dropped.iter()).collect(),
             rx_queue_packets: counters.rx_queue_packets,
+            rx_queue_backlog: Vec::new(),
             tx_queue_packets: counters.tx_queue_packets,
             pool_empty: counters.pool_empty,
             progress,
@@ -160,7 +186,8 @@ impl PortReport {
     }
 }
 
-/// The summary that the examples print: several lines, with no newline after the last.
+/// The summary that the examples print: several lines, with no newline after the last. `{:#}` adds
+/// what matters during a run: backlogs, workers and free buffers.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rate = if self.seconds > 0.0 { self.tx_packets as f64 / self.seconds } else { 0.0 };
@@ -178,8 +205,34 @@ impl fmt::Display for Report {
         for (name, count) in &self.counters {
             writeln!(f, "counted  {count:>14}  {name}")?;
         }
-        for (index, PortReport { name, rx_packets, tx_packets, .. }) in (0..).zip(&self.ports) {
+        for CounterReport { name, labels, count } in &self.labelled_counters {
+            let labels = labels.iter().map(|(label, value)| format!(" {label}={value:?}"));
+            writeln!(f, "counted  {count:>14}  {name}{}", labels.collect::<String>())?;
+        }
+        for (name, value) in &self.gauges {
+            writeln!(f, "gauge    {value:>14}  {name}")?;
+        }
+        for (index, port) in self.ports.iter().enumerate() {
+            let PortReport { name, rx_packets, tx_packets, rx_queue_backlog, .. } = port;
             writeln!(f, "port {index} ({name}): received {rx_packets}, sent {tx_packets}")?;
+            writeln!(f, "  {}", port.error.as_ref().unwrap_or(&port.mode))?;
+            if f.alternate() {
+                let link = if port.link_up { "up" } else { "down" };
+                writeln!(f, "  link {link}, backlog by queue {rx_queue_backlog:?}")?;
+            }
+        }
+        if f.alternate() {
+            for (index, worker) in self.workers.iter().enumerate() {
+                let state = if worker.hung {
+                    "hung"
+                } else if worker.active {
+                    "active"
+                } else {
+                    "resting"
+                };
+                writeln!(f, "worker {index}: {state}, received {}", worker.packets)?;
+            }
+            writeln!(f, "{} of {} buffers free", self.free_buffers, self.buffers)?;
         }
         if let Some(metronome) = &self.metronome {
             writeln!(f, "{metronome}")?;

@@ -1,6 +1,5 @@
 //! A run in progress: its threads, and the handles to it.
 
-use std::fmt;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -9,15 +8,12 @@ use super::handler::Handler;
 use super::policy::Policy;
 use super::poll::Poll;
 use super::report::{Failure, Report};
-use super::shared::{Phase, Shared};
+use super::run_handle::RunHandle;
+use super::shared::Shared;
+use super::supervisor::supervise;
 use super::worker::Worker;
-use crate::port::{Simulation, Supply};
-use crate::{Error, ErrorKind, Link, PortControl, Result};
-
-/// How often the supervisor looks at the software NICs, if there are any.
-const SUPPLY_INTERVAL: Duration = Duration::from_millis(10);
-/// How often it looks at the links.
-const LINK_INTERVAL: Duration = Duration::from_millis(500);
+use crate::port::Simulation;
+use crate::{Error, Result};
 
 /// A run whose workers have started. Dropping it stops the run and waits for the end.
 #[derive(Debug)]
@@ -80,87 +76,7 @@ impl Drop for Running {
     }
 }
 
-/// Stops and reads a run from any thread.
-#[derive(Clone)]
-pub struct RunHandle(Arc<Shared>);
-
-impl RunHandle {
-    /// Asks for the end, and returns at once. Frames that have arrived are still handled and sent.
-    pub fn stop(&self) {
-        self.0.stop();
-    }
-
-    /// Waits for the end, for at most `timeout`, and returns whether it has come.
-    pub fn wait(&self, timeout: Duration) -> bool {
-        self.0.wait_for(Phase::Ended, timeout)
-    }
-
-    /// The books as they stand, or the final ones after the end.
-    pub fn report(&self) -> Report {
-        self.0.report()
-    }
-
-    /// The ports, in the order in which they were added.
-    pub fn ports(&self) -> &[PortControl] {
-        &self.0.ports
-    }
-}
-
-impl fmt::Debug for RunHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunHandle").field("ports", &self.ports()).finish_non_exhaustive()
-    }
-}
-
 fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let thread = thread::Builder::new().name(name).spawn(work);
     thread.map_err(|error| Error::os("runner", "start a thread", error))
-}
-
-/// Returns when the run should end.
-fn supervise(shared: &Shared, duration: Option<Duration>) {
-    let end = duration.unwrap_or(Duration::MAX);
-    let interval = shared.simulations().next().map_or(LINK_INTERVAL, |_| SUPPLY_INTERVAL);
-    let mut links = vec![None; shared.ports.len()];
-    let mut links_due = Duration::ZERO;
-    loop {
-        let now = shared.clock.now();
-        if now >= end || is_drained(shared) || shared.simulations().any(Simulation::has_failed) {
-            return;
-        }
-        if now >= links_due {
-            links_due = now + LINK_INTERVAL;
-            shared
-                .ports
-                .iter()
-                .zip(&mut links)
-                .for_each(|(port, link)| log_link(shared, port, link));
-        }
-        if shared.wait_for(Phase::Stopping, interval.min(end - now)) {
-            return;
-        }
-    }
-}
-
-/// Whether some source has ended and no port can expect more. A live port always can.
-fn is_drained(shared: &Shared) -> bool {
-    let supplies = shared.simulations.iter().map(|simulation| {
-        simulation.as_ref().map_or(Supply::Endless, |simulation| simulation.supply())
-    });
-    let mut supplies = supplies.filter(|supply| *supply != Supply::Silent).peekable();
-    supplies.peek().is_some() && supplies.all(|supply| supply == Supply::Drained)
-}
-
-fn log_link(shared: &Shared, port: &PortControl, last: &mut Option<Link>) {
-    let link = match port.link() {
-        Ok(link) => link,
-        Err(error) if error.kind() == ErrorKind::Stopped => return,
-        Err(error) => return shared.fail(error),
-    };
-    match last.replace(link) {
-        Some(last) if last == link => {}
-        None if link.up => tracing::debug!("{}: link {link}", port.name()),
-        _ if link.up => tracing::info!("{}: link {link}", port.name()),
-        _ => tracing::warn!("{}: link {link}", port.name()),
-    }
 }

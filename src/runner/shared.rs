@@ -1,17 +1,20 @@
 //! What the workers, the supervisor and the handles of one run have in common.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::books::Books;
+use super::capture::Captures;
+use super::commands::Commands;
 use super::input::Input;
+use super::measures::Measures;
 use super::metronome::Metronome;
 use super::report::{Failure, PortReport, Report};
 use crate::port::{Simulation, Supply};
-use crate::{Error, Link, Pool, PortControl, Result, lock};
+use crate::{Error, ErrorKind, Link, Pool, PortControl, Result, lock};
 
 pub(super) struct Shared {
     pub pool: Pool,
@@ -21,6 +24,15 @@ pub(super) struct Shared {
     /// Those of the first port, then those of the second, and so on.
     pub inputs: Vec<Input>,
     pub seats: Vec<Seat>,
+    /// The workers with a lower index serve the queues, and the others rest.
+    pub active_workers: AtomicUsize,
+    /// Some queue has only one worker, which therefore cannot rest.
+    pub has_own_queues: bool,
+    /// A port's failure does not end the run.
+    pub outlives_ports: bool,
+    pub commands: Arc<Commands>,
+    pub captures: Arc<Captures>,
+    pub measures: Measures,
     pub clock: Clock,
     pub burst: usize,
     pub metronome: OnceLock<Arc<Metronome>>,
@@ -33,13 +45,26 @@ pub(super) struct Seat {
     pub books: Arc<Books>,
     /// Ends the worker's current or next park.
     pub alarm: EventFd,
+    /// How often it has looked at the clock, which shows that it is alive.
+    pub looks: AtomicU64,
+    /// The supervisor has seen no sign of life for a long time.
+    pub hangs: AtomicBool,
+    /// The state of the captures that it has caught up with.
+    pub capture_edition: AtomicU64,
 }
 
 impl Seat {
     pub fn new(core: Option<usize>) -> Result<Self> {
         let alarm = EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC);
         let alarm = alarm.map_err(|error| Error::os("runner", "make an eventfd", error))?;
-        Ok(Self { core, books: Arc::default(), alarm })
+        Ok(Self {
+            core,
+            books: Arc::default(),
+            alarm,
+            looks: 0.into(),
+            hangs: false.into(),
+            capture_edition: 0.into(),
+        })
     }
 
     pub fn wake(&self) {
@@ -119,6 +144,23 @@ impl Shared {
         result.unwrap_or_else(|error| self.fail(error));
     }
 
+    /// A port's failure ends the run, unless that outlives its ports. One that its owner has
+    /// stopped is merely out of use.
+    #[cold]
+    pub fn note_port_error(&self, error: Error) {
+        match error.kind() {
+            ErrorKind::Stopped => {}
+            // This is the handler's mistake, which no reset mends.
+            ErrorKind::ForeignPool => self.fail(error),
+            _ if self.outlives_ports => {}
+            _ => self.fail(error),
+        }
+    }
+
+    pub fn wake_workers(&self) {
+        self.seats.iter().for_each(Seat::wake);
+    }
+
     pub fn error(&self) -> Option<&Error> {
         self.state.error.get()
     }
@@ -153,13 +195,14 @@ impl Shared {
         self.simulations().for_each(Simulation::end_supply);
         self.ports.iter().for_each(|port| self.fail_on(port.stop_receiving()));
         self.state.draining.store(true, Ordering::Release);
-        self.seats.iter().for_each(Seat::wake);
+        self.wake_workers();
     }
 
     /// Stops the ports and closes the books, once the workers are gone.
     pub fn close(&self) {
         let seconds = self.clock.now().as_secs_f64();
         let links = self.links();
+        self.commands.close();
         self.ports.iter().for_each(|port| self.fail_on(port.stop()));
         self.simulations().for_each(|simulation| self.fail_on(simulation.finish()));
         self.state.final_report.get_or_init(|| Report { seconds, ..self.read_books(&links, true) });
@@ -178,20 +221,35 @@ impl Shared {
         }
     }
 
-    pub fn links(&self) -> Vec<Link> {
-        self.ports.iter().map(|port| port.link().unwrap_or_default()).collect()
+    fn links(&self) -> Vec<Result<Link>> {
+        self.ports.iter().map(PortControl::link).collect()
     }
 
-    fn read_books(&self, links: &[Link], closed: bool) -> Report {
+    fn read_books(&self, links: &[Result<Link>], closed: bool) -> Report {
         let mut report = Report { seconds: self.clock.now().as_secs_f64(), ..Report::default() };
         report.add_workers(self.seats.iter().map(|seat| (&*seat.books, seat.core)), closed);
-        for ((port, simulation), &link) in self.ports.iter().zip(&self.simulations).zip(links) {
+        for ((port, simulation), link) in self.ports.iter().zip(&self.simulations).zip(links) {
             let progress = match simulation.as_ref().map(|simulation| simulation.supply()) {
                 Some(Supply::Playing { progress }) => progress,
                 Some(Supply::Drained) => Some(1.0),
                 _ => None,
             };
-            report.add_port(PortReport::new(port.name(), link, port.counters(), progress));
+            report.add_port(PortReport::new(port, link, progress));
+        }
+        let active_workers = self.active_workers.load(Ordering::Relaxed);
+        for (index, (worker, seat)) in report.workers.iter_mut().zip(&self.seats).enumerate() {
+            worker.active = index < active_workers;
+            worker.hung = !closed && seat.hangs.load(Ordering::Relaxed);
+        }
+        for Input { rx, origin } in &self.inputs {
+            let backlog = if closed { 0 } else { rx.backlog() as u64 };
+            report.ports[usize::from(origin.port)].rx_queue_backlog.push(backlog);
+        }
+        (report.buffers, report.free_buffers) =
+            (self.pool.capacity() as u64, self.pool.available() as u64);
+        (report.gauges, report.labelled_counters) = self.measures.totals();
+        for plain in report.labelled_counters.extract_if(.., |counter| counter.labels.is_empty()) {
+            *report.counters.entry(plain.name).or_default() += plain.count;
         }
         report.metronome = self.metronome.get().map(|metronome| metronome.report(&self.inputs));
         report

@@ -5,6 +5,7 @@ use std::hint::cold_path;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -38,8 +39,10 @@ pub(super) struct Worker<H> {
     batch: Batch,
     /// The handler has failed, and is not called again.
     failed: bool,
-    /// Neither failed nor ordered, in one test.
+    /// The handler has not failed, and batches need neither ordering nor copying.
     is_plain: bool,
+    /// The run has more workers than it wants at present, and this is one of them.
+    is_resting: bool,
     /// Rounds until the next look at the clock, and between looks.
     countdown: u32,
     stride: u32,
@@ -53,7 +56,8 @@ impl<H: Handler> Worker<H> {
         let shared = cx.output.ledger.shared.clone();
         Self {
             next_tick: handler.tick_interval().unwrap_or(Duration::MAX),
-            is_plain: !cx.output.is_ordered(),
+            is_plain: cx.output.is_plain(),
+            is_resting: false,
             handler,
             cx,
             inputs,
@@ -102,6 +106,7 @@ impl<H: Handler> Worker<H> {
     #[cold]
     #[inline(never)]
     fn handle_with_care(&mut self, queue: usize) {
+        self.cx.output.ledger.capture_arrival(self.cx.port(), &self.batch);
         self.cx.output.open_claim(queue, self.batch.claim());
         if self.failed {
             self.cx.discard(&mut self.batch, cause::UNHANDLED);
@@ -143,7 +148,31 @@ impl<H: Handler> Worker<H> {
         let rounds = (time.as_nanos() as u64 / 2 / (round.as_nanos() as u64 + 1)) as u32;
         self.stride = rounds.clamp(1, (self.stride * 2).min(LONGEST_STRIDE));
         self.countdown = self.stride;
-        !self.failed && !self.shared.is_draining()
+        self.follow_operator();
+        let is_running = !self.failed && !self.shared.is_draining();
+        self.is_resting = is_running && self.index() >= self.shared.active_workers.load(Relaxed);
+        is_running && !self.is_resting
+    }
+
+    /// Shows that the worker is alive, and notices captures.
+    fn follow_operator(&mut self) {
+        let seat = &self.shared.seats[self.cx.worker()];
+        seat.looks.store(seat.looks.load(Relaxed) + 1, Relaxed);
+        if self.cx.output.follow_captures() {
+            self.is_plain = !self.failed && self.cx.output.is_plain();
+            seat.capture_edition.store(self.cx.output.ledger.camera.edition, Relaxed);
+        }
+    }
+
+    /// Sleeps and ticks while the worker is not wanted. Returns whether it is wanted again.
+    fn rest(&mut self) -> bool {
+        let mut is_wanted = false;
+        while self.is_resting {
+            let timeout = self.before_sleep();
+            self.shared.fail_on(self.wait_for_frames(&[], timeout));
+            is_wanted = self.look_up();
+        }
+        is_wanted
     }
 
     /// When the next tick is due, on the run's clock.
@@ -187,16 +216,16 @@ impl<H: Handler> Worker<H> {
     pub fn park(&mut self, timeout: Duration) {
         let timeout = self.before_sleep().min(timeout);
         if !timeout.is_zero()
-            && let Err(error) = self.wait_for_frames(timeout)
+            && let Err(error) = self.wait_for_frames(&self.inputs, timeout)
         {
             self.shared.fail(error);
         }
     }
 
-    fn wait_for_frames(&self, timeout: Duration) -> Result<()> {
+    fn wait_for_frames(&self, inputs: &[Input], timeout: Duration) -> Result<()> {
         let alarm = &self.shared.seats[self.index()].alarm;
         let mut watched = vec![PollFd::new(alarm.as_fd(), PollFlags::POLLIN)];
-        for input in &self.inputs {
+        for input in inputs {
             match self.cx.output.ledger.note(input.rx.arm()) {
                 Some(true) => watched.push(PollFd::new(input.rx.as_fd(), PollFlags::POLLIN)),
                 Some(false) => return Ok(()),
@@ -212,7 +241,7 @@ impl<H: Handler> Worker<H> {
     }
 
     /// A worker's whole life, on its own thread. `drive` is the polling policy.
-    pub fn run(mut self, drive: impl FnOnce(&mut Self, &Shared)) {
+    pub fn run(mut self, drive: impl Fn(&mut Self, &Shared)) {
         let shared = self.shared.clone();
         let name = self.name();
         let life = catch_unwind(AssertUnwindSafe(move || {
@@ -221,6 +250,9 @@ impl<H: Handler> Worker<H> {
             let work = catch_unwind(AssertUnwindSafe(|| {
                 let shared = self.shared.clone();
                 drive(&mut self, &shared);
+                while self.rest() {
+                    drive(&mut self, &shared);
+                }
                 self.drain();
             }));
             if let Err(panic) = work {

@@ -1,4 +1,4 @@
-//! `ixyctl`: finds network cards, hands them to user space and back, and checks that they work.
+//! `ixyctl`: sets up and checks network cards, and looks inside running network functions.
 
 mod bind;
 mod devices;
@@ -6,6 +6,7 @@ mod doctor;
 #[cfg(test)]
 mod fake;
 mod machine;
+mod remote;
 mod selftest;
 
 use std::fmt::Display;
@@ -18,7 +19,7 @@ use serde::Serialize;
 
 use machine::ThisMachine;
 
-/// Finds network cards, hands them to user space and back, and checks that they work.
+/// Sets up and checks network cards, and looks inside running network functions.
 #[derive(Parser)]
 #[command(name = "ixyctl", version)]
 enum Command {
@@ -66,6 +67,8 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    #[command(flatten)]
+    Remote(remote::Command),
 }
 
 #[derive(clap::Args)]
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     let machine = &ThisMachine;
     match command {
+        Command::Remote(command) => remote::run(command),
         Command::Devices { format } => format.print(&devices::list(machine)?),
         Command::Bind { addresses, user, force } => {
             bind::bind(machine, &addresses, user.as_deref(), force, &mut print)
