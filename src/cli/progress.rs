@@ -55,6 +55,7 @@ fn line(before: &Report, now: &Report) -> String {
 pub(super) fn hints(report: &Report) -> impl Iterator<Item = String> {
     let remedies = [
         ("rx_oversize", "were longer than the MTU allows; raise it with --mtu, up to 9216"),
+        ("tx_oversize", "were longer than the MTU of the port that they were sent to; raise that"),
         ("rx_ring_full", "found the receive ring full; try more --workers or --ring-size"),
     ];
     remedies.into_iter().filter_map(|(cause, remedy)| {

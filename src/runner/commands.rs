@@ -43,7 +43,7 @@ impl Commands {
         let action = self.find(name)?;
         let mut action = lock(&action);
         let outcome = catch_unwind(AssertUnwindSafe(|| action(arguments)));
-        outcome.unwrap_or_else(|_| Err(format!("the command `{name}` has panicked").into()))
+        outcome.unwrap_or_else(|_| Err(format!("the command `{name}` ended in a panic").into()))
     }
 
     fn find(&self, name: &str) -> Result<Arc<Mutex<Action>>, String> {

@@ -95,6 +95,7 @@ impl Context {
         batch: &mut Batch,
         mut judge: impl FnMut(&mut FrameMut<'_>, &mut Context) -> Verdict,
     ) {
+        self.output.ledger.count_created(batch);
         let mut sorted = std::mem::take(&mut self.sorted);
         // Only if `judge` itself dispatches, or has panicked before.
         while sorted.len() < self.ports().len() {
@@ -124,30 +125,41 @@ impl Context {
         self.sorted = sorted;
     }
 
-    /// Sends a frame that was taken out of a batch, by whichever worker. It leaves with the next
+    /// Sends a frame that was taken out of a batch, by whichever worker, or a copy or a new one,
+    /// which counts as created. It leaves with the next
     /// [`send`](Self::send), or when the handler returns.
     pub fn send_frame(&mut self, port: usize, frame: Frame) {
-        if self.singles_for(port).is_some_and(|singles| singles.push(frame).is_err()) {
-            self.drop_one(cause::POOL_EMPTY);
+        let is_new = frame.is_new();
+        match self.singles_for(port).map(|singles| singles.push(frame)) {
+            // The batch counts a new frame when it is sent.
+            Some(Ok(())) => return,
+            Some(Err(_)) => {
+                self.drop_one(cause::POOL_EMPTY);
+            }
+            None => {}
         }
+        self.output.ledger.books.created.add(is_new.into());
     }
 
     /// Sends a new frame with a copy of `bytes`, as [`send_frame`](Self::send_frame) does, and
     /// counts it as created.
     pub fn create(&mut self, port: usize, bytes: &[u8]) {
-        self.output.ledger.books.created.add(1);
-        let Some(Err(error)) = self.singles_for(port).map(|singles| singles.push_bytes(bytes))
-        else {
-            return;
-        };
-        if error.kind() == ErrorKind::Exhausted {
-            self.output.reclaim(&mut self.singles[port]);
-            if self.singles[port].push_bytes(bytes).is_err() {
+        match self.singles_for(port).map(|singles| singles.push_bytes(bytes).map(drop)) {
+            // The batch counts a new frame when it is sent.
+            Some(Ok(())) => return,
+            Some(Err(error)) if error.kind() == ErrorKind::Exhausted => {
+                self.output.reclaim(&mut self.singles[port]);
+                if self.singles[port].push_bytes(bytes).is_ok() {
+                    return;
+                }
                 self.drop_one(cause::POOL_EMPTY);
             }
-        } else {
-            self.drop_one(cause::TX_OVERSIZE);
+            Some(Err(_)) => {
+                self.drop_one(cause::TX_OVERSIZE);
+            }
+            None => {}
         }
+        self.output.ledger.books.created.add(1);
     }
 
     /// Drops all frames of `batch`, and counts them under `cause`.
@@ -158,6 +170,7 @@ impl Context {
     /// Drops a frame that was taken out of a batch, and counts it under `cause`.
     pub fn discard_frame(&mut self, frame: Frame, cause: &'static str) {
         self.output.ledger.capture_drop(&frame, cause);
+        self.output.ledger.books.created.add(frame.is_new().into());
         drop(frame);
         self.drop_one(cause);
     }
@@ -165,6 +178,7 @@ impl Context {
     /// Frees all frames of `batch`, and counts them as having reached their destination.
     #[inline]
     pub fn consume(&mut self, batch: &mut Batch) {
+        self.output.ledger.count_created(batch);
         self.output.ledger.books.consumed.add(batch.len() as u64);
         batch.clear();
     }

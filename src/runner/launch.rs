@@ -56,7 +56,13 @@ impl RunnerBuilder {
         let pool = self.pool(targets.iter().any(Target::is_af_packet))?;
         let opened = port_choice::open_all(&self.ports, targets, &pool, &self.config())?;
         let (ports, simulations): (Vec<_>, _) = opened.into_iter().unzip();
-        let controls = ports.iter().map(Port::control).collect();
+        let controls: Vec<_> = ports.iter().map(Port::control).collect();
+        for port in controls.iter().filter(|port| port.mtu() < pool.mtu()) {
+            let (name, mtu, wanted) = (port.name(), port.mtu(), pool.mtu());
+            tracing::warn!(
+                "{name}: its MTU of {mtu} is below the run's {wanted}, so longer frames cannot leave by it"
+            );
+        }
         Ok(Runner { settings: self, pool, ports, controls, simulations })
     }
 }

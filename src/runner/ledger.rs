@@ -52,7 +52,16 @@ impl Ledger {
         Sighting { port: self.arrival_port, direction: Direction::In, cause: Some(cause) }
     }
 
+    /// Counts the new frames of a batch that the handler hands over.
+    #[inline]
+    pub fn count_created(&self, batch: &mut Batch) {
+        if let created @ 1.. = batch.take_created() {
+            self.books.created.add(created);
+        }
+    }
+
     pub fn discard(&mut self, batch: &mut Batch, cause: &'static str) {
+        self.count_created(batch);
         self.camera.record_batch(self.handler_drop(cause), batch);
         self.dropped.add(cause, batch.len() as u64);
         batch.clear();

@@ -117,6 +117,7 @@ impl Output {
 
     #[inline]
     pub fn send(&mut self, port: usize, batch: &mut Batch) {
+        self.ledger.count_created(batch);
         if let Some(queue) = self.queues.get_mut(port)
             && let Some(sent) = self.ledger.note(queue.try_send(batch))
         {

@@ -20,7 +20,7 @@ pub struct Report {
     pub rx_packets: u64,
     /// Frames that have left the ports.
     pub tx_packets: u64,
-    /// Frames that handlers have made.
+    /// Frames that handlers have made or copied.
     pub created: u64,
     /// Frames that ended in a handler.
     pub consumed: u64,

@@ -1,10 +1,10 @@
 //! Ordered transmit for programs that run their own threads.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::{Parcel, PatientTx, Resequencer, Turn};
-use crate::{Batch, Result, TxQueue, lock};
+use crate::{Batch, Claim, Destination, Error, ErrorKind, QueueId, Result, TxQueue, lock};
 
 /// A transmit queue that the workers of one receive queue share, and from which frames leave in
 /// the order of their claims. Give each worker a clone.
@@ -40,6 +40,8 @@ pub struct OrderedTx(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     order: Resequencer<Batch>,
+    /// The receive queue of the first claim. Ids of different queues have no order.
+    source: OnceLock<QueueId>,
     output: Mutex<(PatientTx, OrderedCounters)>,
 }
 
@@ -53,6 +55,9 @@ pub struct OrderedCounters {
     pub late: u64,
     /// Frames dropped because the port had failed, or its ring stayed full for the timeout.
     pub dropped: u64,
+    /// How often frames were held back for the whole timeout by a claim that did not come. Each
+    /// time is also logged as a warning.
+    pub gaps: u64,
 }
 
 impl OrderedTx {
@@ -61,23 +66,45 @@ impl OrderedTx {
     /// ring, holds the rest back.
     pub fn new(queue: TxQueue, first_id: u64, timeout: Duration) -> Self {
         let output = Mutex::new((PatientTx::new(queue, timeout), OrderedCounters::default()));
-        Self(Arc::new(Inner { order: Resequencer::new(first_id, timeout), output }))
+        Self(Arc::new(Inner {
+            order: Resequencer::new(first_id, timeout),
+            source: OnceLock::new(),
+            output,
+        }))
     }
 
-    /// Takes all frames of `batch`. Call it exactly once for each claim, also if no frame of it is
-    /// left, or later ones will wait for it. A batch that has no claim is sent at once.
+    /// Takes all frames of `batch`, and hands in all its [`claims`](Batch::claims), so a batch may
+    /// have been topped up. Call it exactly once for each claim, also if no frame of it is left, or
+    /// later ones will wait for it until the timeout. A batch that has no claim is sent at once.
     ///
     /// # Errors
     ///
-    /// The port has failed or stopped, or the batch belongs to another pool.
+    /// The port has failed or stopped, or the batch belongs to another pool. Or a claim is from
+    /// another receive queue than the first one was, and the frames then stay in the batch.
     pub fn send(&self, batch: &mut Batch) -> Result<()> {
+        batch.claims().try_for_each(|claim| self.check_source(claim))?;
         let mut result = Ok(());
-        let mut emit = |batch: &mut Batch, turn| self.emit(batch, turn, &mut result);
-        match batch.claim() {
-            Some(claim) => self.0.order.submit((claim.start(), claim.end()), batch, emit),
-            None => emit(batch, Turn::InOrder),
+        let mut emit = |batch: &mut Batch, turn| self.0.emit(batch, turn, &mut result);
+        let ids = |claim: Claim| (claim.start(), claim.end());
+        let Some(newest) = batch.claims().last() else {
+            emit(batch, Turn::InOrder);
+            return result;
+        };
+        let earlier: Vec<_> = batch.claims().take_while(|&claim| claim != newest).collect();
+        for claim in earlier {
+            self.0.order.submit(ids(claim), &mut split_off(batch, claim)?, &mut emit);
         }
+        self.0.order.submit(ids(newest), batch, emit);
         result
+    }
+
+    fn check_source(&self, claim: Claim) -> Result<()> {
+        if *self.0.source.get_or_init(|| claim.queue()) == claim.queue() {
+            return Ok(());
+        }
+        let cause = "the batch is from another receive queue than earlier ones";
+        Err(Error::new(ErrorKind::InvalidInput, "ordered transmit queue", cause)
+            .with_remedy("give each receive queue an `OrderedTx` of its own"))
     }
 
     /// Sends what has waited past the timeout, and frees the buffers of what has left into the
@@ -89,22 +116,24 @@ impl OrderedTx {
     /// As for [`send`](Self::send).
     pub fn reclaim(&self, batch: &mut Batch) -> Result<bool> {
         let mut result = Ok(());
-        let parked = self.0.order.expire(|batch, turn| self.emit(batch, turn, &mut result));
+        let parked = self.0.order.expire(|batch, turn| self.0.emit(batch, turn, &mut result));
         result?;
         Ok(lock(&self.0.output).0.reclaim(batch)? > 0 || parked)
     }
 
     /// The totals so far.
     pub fn counters(&self) -> OrderedCounters {
-        lock(&self.0.output).1
+        OrderedCounters { gaps: self.0.order.gaps(), ..lock(&self.0.output).1 }
     }
+}
 
+impl Inner {
     fn emit(&self, batch: &mut Batch, turn: Turn, result: &mut Result<()>) {
         let frames = batch.len() as u64;
         if frames == 0 {
             return;
         }
-        let (queue, counters) = &mut *lock(&self.0.output);
+        let (queue, counters) = &mut *lock(&self.output);
         if let Err(error) = queue.send(batch, || ()) {
             *result = Err(error);
         }
@@ -113,6 +142,33 @@ impl OrderedTx {
         counters.late += if turn == Turn::Late { frames } else { 0 };
         batch.clear();
     }
+}
+
+/// No missing claim can come any more, so what waited for one is sent now.
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let (parked, mut result) = (self.order.take_parked(), Ok(()));
+        let frames: usize = parked.iter().map(Batch::len).sum();
+        if frames > 0 {
+            tracing::warn!(
+                "ordered output ends while {frames} frames wait for a claim, and sends them now"
+            );
+        }
+        parked.into_iter().for_each(|mut batch| self.emit(&mut batch, Turn::InOrder, &mut result));
+        result.unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+}
+
+/// Takes the frames of `claim` out of `batch`. One that has no id goes with the frame before it.
+fn split_off(batch: &mut Batch, claim: Claim) -> Result<Batch> {
+    let mut part = [batch.pool().batch(batch.burst())];
+    let mut belongs = true;
+    batch.distribute(&mut part, |frame| {
+        belongs = frame.id().map_or(belongs, |id| id.wrapping_sub(claim.start()) < claim.slots());
+        if belongs { Destination::Batch(0) } else { Destination::Keep }
+    })?;
+    let [part] = part;
+    Ok(part)
 }
 
 impl Parcel for Batch {

@@ -52,6 +52,8 @@ struct State<P> {
     held_since: Option<Instant>,
     /// Threads that wait for room.
     waiting: usize,
+    /// How often it has stopped waiting for a claim.
+    gaps: u64,
 }
 
 impl<P: Parcel> Resequencer<P> {
@@ -63,6 +65,7 @@ impl<P: Parcel> Resequencer<P> {
             spares: Vec::new(),
             held_since: None,
             waiting: 0,
+            gaps: 0,
         };
         let has_parked = AtomicBool::new(false);
         Self { state: Mutex::new(state), has_room: Condvar::new(), has_parked, timeout }
@@ -128,8 +131,25 @@ impl<P: Parcel> Resequencer<P> {
         if now - *state.held_since.get_or_insert(now) < self.timeout {
             return state;
         }
-        (state.next, state.emitting) = (oldest, true);
-        self.emit_parked(state, emit)
+        let missing = std::mem::replace(&mut state.next, oldest);
+        (state.emitting, state.gaps) = (true, state.gaps + 1);
+        drop(state);
+        tracing::warn!(
+            "ordered output waited {:?} for the ids {missing} to {}, and goes on without them: a worker has stalled, or has not handed its claim in",
+            self.timeout,
+            oldest.wrapping_sub(1),
+        );
+        self.emit_parked(lock(&self.state), emit)
+    }
+
+    /// How often later parcels have stopped waiting for a claim.
+    pub fn gaps(&self) -> u64 {
+        lock(&self.state).gaps
+    }
+
+    /// Takes out what still waits, oldest first.
+    pub fn take_parked(&mut self) -> Vec<P> {
+        lock(&self.state).parked.drain(..).map(|(.., parcel)| parcel).collect()
     }
 
     /// Ends the calling thread's time as the one that emits.

@@ -189,3 +189,56 @@ fn settings_beyond_the_limits_are_refused() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn new_frames_do_not_cancel_against_lost_ones() {
+    let handler = handler_fn(|batch, cx| {
+        let copy = || batch.get(0).unwrap().copy();
+        cx.send_frame(0, copy()?);
+        cx.discard_frame(copy()?, "unwanted");
+        let mut own = cx.pool().batch(8);
+        own.push(copy()?).unwrap();
+        own.push_bytes(&numbered(1))?;
+        cx.dispatch(&mut own, |_, _| Verdict::Send(0));
+        own.push_zeroed(60)?;
+        cx.consume(&mut own);
+        batch.retain(|_| false);
+        Ok(())
+    });
+    let mut bench = TestBench::new(1, handler).unwrap();
+    (0..7).for_each(|number| bench.receive(0, &numbered(number)));
+    bench.run().unwrap();
+    assert_eq!(bench.report().created, 5);
+    let report = bench.finish().unwrap();
+    assert_eq!((report.created, report.tx_packets, report.consumed), (5, 3, 1));
+    assert_eq!(report.dropped, [("unhandled", 7), ("unwanted", 1)].into());
+}
+
+#[test]
+fn gauges_and_labelled_counters_add_up_over_the_workers() {
+    let settings = Runner::builder().port("emu:82599").workers(2).burst(1);
+    let mut bench = TestBench::with(settings, |worker| {
+        handler_fn(move |batch, cx| {
+            let number = number_of(&batch.get(0).unwrap());
+            cx.counter("frames", &[("parity", &(number % 2).to_string())]).add(1);
+            cx.counter("all", &[]).add(1);
+            cx.gauge("size", worker as f64 + 1.5);
+            if number == 4 {
+                (0..10_005)
+                    .for_each(|flow| cx.counter("flood", &[("flow", &flow.to_string())]).add(1));
+            }
+            cx.consume(batch);
+            Ok(())
+        })
+    })
+    .unwrap();
+    (0..5).for_each(|number| bench.receive(0, &numbered(number)));
+    let report = bench.finish().unwrap();
+    assert_eq!((report.gauges["size"], report.counters["all"]), (4.0, 5));
+    let counts = |name| {
+        let counters = report.labelled_counters.iter().filter(|counter| counter.name == name);
+        counters.map(|counter| counter.count).collect::<Vec<_>>()
+    };
+    assert_eq!(counts("frames"), [3, 2]);
+    assert!(counts("flood").len() <= 10_000 && counts("flood").iter().sum::<u64>() == 10_005);
+}

@@ -2,6 +2,8 @@
 #![cfg(all(feature = "cli", feature = "emu", feature = "metrics"))]
 
 mod bad_input;
+mod bystanders;
+mod control;
 mod handlers;
 mod metrics;
 mod ordered;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ixy_nf::emu::wire::Generator;
 use ixy_nf::emu::{Chip, Nic, SoftNic};
-use ixy_nf::{OrderedTx, Poll, Pool, PortConfig, Runner, Verdict, handler_fn};
+use ixy_nf::{OrderedTx, Poll, Pool, Port, PortConfig, Runner, RxQueue, Verdict, handler_fn};
 use pcap_file::pcap::PcapReader;
 use tempfile::tempdir;
 
@@ -119,4 +119,72 @@ fn the_library_type_orders_a_programs_own_threads() {
     assert!(sent(&nic).into_iter().eq((0..20_000).filter(|number| number % 64 >= 32)));
     let counters = tx.counters();
     assert_eq!((counters.sent, counters.late, counters.dropped), (9984, 0, 0));
+}
+
+/// A NIC that is stepped by hand, with its port and the ends of that.
+fn by_hand(pool: &Pool, timeout: Duration) -> (SoftNic, Port, RxQueue, OrderedTx) {
+    let nic = SoftNic::new("nic", Nic::builder(Chip::I82599).collect().build().unwrap());
+    let mut port = nic.open(pool, &PortConfig::default()).unwrap();
+    let (rx, tx) = (port.rx_queue(0).unwrap(), port.tx_queue(0).unwrap());
+    (nic, port, rx, OrderedTx::new(tx, 0, timeout))
+}
+
+fn arrive(nic: &SoftNic, numbers: std::ops::Range<u64>) {
+    numbers.for_each(|number| nic.model().inject(&numbered(number)));
+    nic.step();
+}
+
+#[test]
+fn a_batch_that_was_topped_up_hands_in_all_its_claims() {
+    let pool = Pool::builder().build().unwrap();
+    let (nic, _port, rx, tx) = by_hand(&pool, DEADLINE);
+    let mut batches = [pool.batch(32), pool.batch(32)];
+    // The first batch gets 0..4 in two parts, then 6..8, and at last nothing.
+    for (batch, numbers) in [(0, 0..2), (0, 2..4), (1, 4..6), (0, 6..8), (0, 8..8), (1, 8..10)] {
+        arrive(&nic, numbers);
+        rx.recv(&mut batches[batch]).unwrap();
+    }
+    tx.send(&mut batches[0]).unwrap();
+    assert_eq!(tx.counters().sent, 4);
+    tx.send(&mut batches[1]).unwrap();
+    nic.advance(Duration::from_millis(1));
+    assert!(sent(&nic).into_iter().eq(0..10));
+    assert_eq!((tx.counters().late, tx.counters().gaps), (0, 0));
+}
+
+#[test]
+fn a_claim_of_another_queue_is_refused_and_keeps_its_frames() {
+    let pool = Pool::builder().build().unwrap();
+    let [(nic, _port, rx, tx), (other, _other_port, other_rx, _)] =
+        [(); 2].map(|()| by_hand(&pool, DEADLINE));
+    let mut batch = pool.batch(32);
+    arrive(&nic, 0..2);
+    rx.recv(&mut batch).unwrap();
+    tx.send(&mut batch).unwrap();
+    arrive(&other, 0..3);
+    other_rx.recv(&mut batch).unwrap();
+    assert!(tx.send(&mut batch).unwrap_err().to_string().contains("another receive queue"));
+    assert_eq!((batch.len(), tx.counters().sent), (3, 2));
+}
+
+#[test]
+fn frames_behind_a_forgotten_claim_leave_at_the_timeout_or_at_the_end() {
+    for timeout in [Duration::from_millis(1), DEADLINE] {
+        let pool = Pool::builder().build().unwrap();
+        let (nic, _port, rx, tx) = by_hand(&pool, timeout);
+        let mut batch = pool.batch(2);
+        arrive(&nic, 0..4);
+        rx.recv(&mut batch).unwrap();
+        batch.clear();
+        rx.recv(&mut batch).unwrap();
+        tx.send(&mut batch).unwrap();
+        if timeout < DEADLINE {
+            wait_until("the gap is counted", || {
+                tx.reclaim(&mut batch).is_ok() && tx.counters().gaps == 1
+            });
+        }
+        drop(tx);
+        nic.advance(Duration::from_millis(1));
+        assert_eq!(sent(&nic), [2, 3]);
+    }
 }

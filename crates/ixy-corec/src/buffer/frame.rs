@@ -24,6 +24,8 @@ use crate::{Error, ErrorKind, Result};
 pub struct Frame {
     pool: Pool,
     entry: Entry,
+    /// It was made or copied, and has not been in a batch yet.
+    is_new: bool,
 }
 
 /// A frame in a [`Batch`](super::Batch), to read.
@@ -91,7 +93,8 @@ impl Frame {
     fn new(pool: &Pool, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self> {
         let store = pool.store();
         let buffer = store.take_one(len).ok_or_else(|| store.shortage(len))?;
-        let mut frame = Self { pool: pool.clone(), entry: Entry::new(store, buffer, len) };
+        let mut frame =
+            Self { pool: pool.clone(), entry: Entry::new(store, buffer, len), is_new: true };
         fill(&mut frame);
         Ok(frame)
     }
@@ -100,7 +103,13 @@ impl Frame {
     ///
     /// The entry must lie within a buffer of `pool`, which the caller owns and gives up.
     pub(super) unsafe fn from_entry(pool: Pool, entry: Entry) -> Self {
-        Self { pool, entry }
+        Self { pool, entry, is_new: false }
+    }
+
+    /// Whether it was made or copied and has not been in a batch yet. The runner counts by this.
+    #[doc(hidden)]
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// Hands the buffer over to the caller.

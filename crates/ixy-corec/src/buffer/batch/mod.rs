@@ -35,6 +35,8 @@ pub struct Batch {
     claim: Claim,
     /// The claims before it, from receives whose frames the batch still held at the next one.
     earlier_claims: Vec<Claim>,
+    /// New frames that were added since the last `take_created`.
+    created: u64,
 }
 
 /// Where [`Batch::distribute`] puts a frame.
@@ -90,6 +92,7 @@ impl Batch {
             cache,
             claim: Claim::NONE,
             earlier_claims: Vec::new(),
+            created: 0,
         }
     }
 
@@ -284,6 +287,7 @@ impl Batch {
             }
             other.forget_rows(0, count);
         }
+        self.created += other.take_created();
         other.restock_from(self);
         Ok(())
     }
@@ -306,7 +310,9 @@ impl Batch {
         if !self.has_room() {
             return Err(frame);
         }
+        let is_new = u64::from(frame.is_new());
         if frame.pool() == self.pool() {
+            self.created += is_new;
             // SAFETY: the frame is of this pool, and gives up its buffer.
             unsafe { self.adopt(frame.into_entry()) };
             return Ok(());
@@ -315,6 +321,7 @@ impl Batch {
             return Err(frame);
         };
         copy.copy_from_slice(&frame);
+        self.created += is_new;
         Ok(())
     }
 
@@ -348,6 +355,7 @@ impl Batch {
         if self.push_stale(len, |entry| entry).is_none() {
             return Err(if self.has_room() { self.pool().store().shortage(len) } else { full() });
         }
+        self.created += 1;
         // SAFETY: the row was just added.
         Ok(unsafe { self.row_mut(row) })
     }
@@ -372,6 +380,13 @@ impl Batch {
             self.adopt(note(Entry::new(self.pool().store(), buffer, len)));
             Some(self.row_mut(row))
         }
+    }
+
+    /// How many made or copied frames were added since the last call. The runner counts by this.
+    #[doc(hidden)]
+    #[inline]
+    pub fn take_created(&mut self) -> u64 {
+        if self.created == 0 { 0 } else { std::mem::take(&mut self.created) }
     }
 
     /// Takes the frame at `index` out, to keep it or to send it from elsewhere.
