@@ -5,18 +5,30 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::Error;
+use crate::program::nanos;
 
 /// Settings that all replicas of a program share.
 ///
 /// ```
 /// let mut config = ixy_scr::Config::default();
-/// config.first_ids = vec![0; 4]; // two ports of two queues each
+/// config.in_turns = true;
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
-    /// The first id of each receive queue, and so the number of queues. Default: one, from 0.
+    /// The first id of each receive queue, for claims that do not
+    /// [state it themselves](crate::log::Claim::with_first_id) as the runner's do. Default: one
+    /// queue, from 0.
     pub first_ids: Vec<u64>,
+    /// Keep one copy of the state, at which the workers take turns in the order of their claims.
+    /// The results are the same. Nothing is replayed and memory is spent once, but only one worker
+    /// applies events at a time, and one that stalls in its turn stops them all. Default off.
+    pub in_turns: bool,
+    /// What is added to the workers' clock. A run that goes on from a
+    /// [snapshot](crate::log::Controller::snapshot_with_time) needs it, since the deadlines in
+    /// that are times of the old run. By default nothing is added, except that the runner's
+    /// `scr::start` keeps one clock for all the runs of a process.
+    pub start_time: Option<Duration>,
     /// How long a replica waits for a stalled peer before it goes on without it, at the price of
     /// that peer's packets. Default 1 s.
     pub patience: Duration,
@@ -35,6 +47,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             first_ids: vec![0],
+            in_turns: false,
+            start_time: None,
             patience: Duration::from_secs(1),
             log_events: 1 << 17,
             tick_interval: Duration::from_millis(100),
@@ -45,6 +59,10 @@ impl Default for Config {
 }
 
 impl Config {
+    pub(crate) fn start_nanos(&self) -> u64 {
+        self.start_time.map_or(0, nanos)
+    }
+
     pub(crate) fn validate(&self, replicas: usize) -> Result<(), Error> {
         within("the number of replicas", replicas, 1..=128)?;
         within("the number of queues (first_ids)", self.first_ids.len(), 1..=1 << 16)?;

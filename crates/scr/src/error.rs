@@ -21,7 +21,7 @@ pub enum Error {
     /// The request needs a replica to act, and none did.
     #[error("no replica answered within {0:?}; have idle workers call `tick`, or raise `patience`")]
     Unanswered(Duration),
-    /// Every replica has been dropped.
+    /// Every replica has been dropped, or the program has panicked in its only copy.
     #[error("the program has no replica left; replicate it again")]
     Stopped,
 }

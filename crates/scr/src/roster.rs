@@ -100,6 +100,14 @@ impl<S> Roster<S> {
         }
     }
 
+    /// Raises the floor as far as puts nobody out, and returns it.
+    pub(crate) fn raise_floor_to_slowest(&self) -> u64 {
+        let slowest = self.seats.iter().map(|seat| seat.position.load(Acquire)).min();
+        // The only obstacle is that no replica is left, and then the floor may stay.
+        let _ = self.raise_floor(slowest.unwrap_or(LEFT), &mut None, false);
+        self.floor()
+    }
+
     /// Raises the floor to `needed` or further, putting out the replicas below `needed`: the busy
     /// ones only with `force`. If that takes `fresh`, the checkpoint that it replaces is left there.
     pub(crate) fn raise_floor(

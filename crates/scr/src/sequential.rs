@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::digest::{Digest, Digests};
 use crate::program::nanos;
-use crate::{Program, Stamp};
+use crate::{Config, Program, Stamp};
 
 /// Steps between comparisons of the replicas' digests. Every tick brings one too.
 const AUDIT_STEPS: u64 = 4096;
@@ -31,7 +31,7 @@ pub struct Sequential<P> {
 
 /// What changes with every step, apart from the program.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Progress {
+struct Progress {
     seed: u64,
     time: u64,
     steps: u64,
@@ -47,12 +47,7 @@ impl Progress {
     }
 
     #[inline(always)]
-    pub(crate) fn apply<P: Program>(
-        &mut self,
-        program: &mut P,
-        event: &P::Event,
-        time: u64,
-    ) -> P::Verdict {
+    fn apply<P: Program>(&mut self, program: &mut P, event: &P::Event, time: u64) -> P::Verdict {
         let verdict = program.apply(event, self.stamp(time));
         verdict.hash(&mut self.digest);
         verdict
@@ -100,11 +95,64 @@ impl<P: Program> Sequential<P> {
         self.progress.apply(&mut self.program, event, time)
     }
 
-    /// Lends the progress out as a local copy, which can stay in registers over a batch.
-    #[inline(always)]
-    pub(crate) fn in_batch(&mut self, batch: impl FnOnce(&mut Progress, &mut P)) {
+    pub(crate) fn configured(program: P, config: &Config) -> Self {
+        let mut run = Self::new(program, config.seed);
+        run.progress.time = config.start_nanos();
+        run
+    }
+
+    /// The time of the last step.
+    pub(crate) fn time(&self) -> Duration {
+        Duration::from_nanos(self.progress.time)
+    }
+
+    /// Applies a control event that is a closure.
+    pub(crate) fn update(&mut self, update: &dyn Fn(&mut P, Stamp)) {
+        update(&mut self.program, self.progress.stamp(0));
+    }
+
+    /// Applies a batch and gives its verdicts, which enter the digest if the run is `AUDITED`.
+    ///
+    /// This and the next two are out of line and work on a copy of the progress, so that each loop
+    /// has the registers to itself.
+    #[inline(never)]
+    pub(crate) fn apply_batch<const AUDITED: bool>(
+        &mut self,
+        events: &[P::Event],
+        time: u64,
+        verdicts: &mut Vec<Option<P::Verdict>>,
+    ) {
+        self.program.prefetch(events);
         let mut progress = self.progress;
-        batch(&mut progress, &mut self.program);
+        verdicts.resize_with(events.len(), || None);
+        for (event, verdict) in events.iter().zip(verdicts) {
+            *verdict = Some(if AUDITED {
+                progress.apply(&mut self.program, event, time)
+            } else {
+                self.program.apply(event, progress.stamp(time))
+            });
+        }
+        self.progress = progress;
+    }
+
+    /// Applies a peer's batch.
+    #[inline(never)]
+    pub(crate) fn replay_batch(&mut self, events: &[P::Event], time: u64) {
+        self.program.prefetch(events);
+        let mut progress = self.progress;
+        for event in events {
+            progress.apply(&mut self.program, event, time);
+        }
+        self.progress = progress;
+    }
+
+    /// Applies a peer's batch whose events are all the same.
+    #[inline(never)]
+    pub(crate) fn replay_train(&mut self, event: &P::Event, times: usize, time: u64) {
+        let mut progress = self.progress;
+        for _ in 0..times {
+            progress.apply(&mut self.program, event, time);
+        }
         self.progress = progress;
     }
 

@@ -8,7 +8,8 @@ pub(crate) use loom::sync::{Mutex, MutexGuard, atomic};
 #[cfg(not(all(test, loom)))]
 pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
 
-/// No user code runs under this crate's locks, so a panic cannot leave their data half changed.
+/// A panic cannot leave the data of this crate's locks half changed: only one has user code run
+/// under it, and that one notes a panic itself.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

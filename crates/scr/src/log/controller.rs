@@ -1,16 +1,12 @@
-//! The control thread's side of the log.
+//! The control thread's handle to the program.
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Shared;
-use super::entry::{Encoder, Header, Kind};
-use super::replay::Awaited;
-use super::store::{Full, Writer};
-use crate::roster::Obstacle;
-use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{Mutex, Wait, lock};
-use crate::{Divergence, Error, Program};
+use super::publisher::Publisher;
+use super::turns::SoleCopy;
+use crate::{Divergence, Error, Program, Sequential, Stamp};
 
 /// Sends control events to all replicas and reads their state, from any thread.
 ///
@@ -24,39 +20,40 @@ use crate::{Divergence, Error, Program};
 /// # Ok::<(), ixy_scr::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Controller<P> {
-    shared: Arc<Shared<P>>,
-    writer: Arc<Mutex<Writer>>,
+pub struct Controller<P>(pub(super) Route<P>);
+
+/// How orders reach the state.
+#[derive(Clone)]
+pub(super) enum Route<P> {
+    ByLog(Arc<Publisher<P>>),
+    Direct(Arc<SoleCopy<P>>),
 }
 
 impl<P: Program> Controller<P> {
-    pub(super) fn new(shared: Arc<Shared<P>>, lane: usize) -> Self {
-        Self { shared, writer: Arc::new(Mutex::new(Writer::new(lane))) }
-    }
-
     /// Publishes a control event. Every claim processed after this returns sees its effect. Its
     /// stamp has the time of the step before it.
     ///
     /// It fails if the log is full and stays so, because no replica runs.
     pub fn send(&self, control: &P::Control) -> Result<(), Error> {
-        let Shared { store, roster, patience, .. } = &*self.shared;
-        let mut encoder = Encoder::new::<P>();
-        let mut draft = encoder.start();
-        draft.put(control);
-        draft.finish(Header::without_claim(Kind::Control, 0));
-        let mut wait = Wait::new(*patience);
-        let mut fresh = None;
-        while !roster.is_empty() {
-            let appended = store.append(&mut lock(&self.writer), encoder.entry(), roster.floor());
-            let Err(Full { needed }) = appended else { return Ok(()) };
-            match roster.raise_floor(needed, &mut fresh, false) {
-                Ok(()) => {}
-                Err(Obstacle::OldCheckpoint) => fresh = Some(Arc::new(self.latest()?.checkpoint())),
-                Err(Obstacle::BusyReplica) if wait.pause() => {}
-                Err(Obstacle::BusyReplica) => return Err(Error::Unanswered(*patience)),
-            }
+        match &self.0 {
+            Route::ByLog(publisher) => publisher.send(control),
+            Route::Direct(copy) => copy.control(|steps| steps.control(control, Duration::ZERO)),
         }
-        Err(Error::Stopped)
+    }
+
+    /// Like [`send`](Self::send), for a change of any size, such as a whole rule set. Every replica
+    /// calls `update` between the same two events, so no packet sees half of it. It must be as
+    /// deterministic as the program's own methods.
+    ///
+    /// Traffic waits while it runs. So build large things beforehand, and share them in an [`Arc`].
+    pub fn update(
+        &self,
+        update: impl Fn(&mut P, Stamp) + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        match &self.0 {
+            Route::ByLog(publisher) => publisher.update(Arc::new(update)),
+            Route::Direct(copy) => copy.control(|steps| steps.update(&update)),
+        }
     }
 
     /// A copy of the state that includes every batch and control event finished before the call.
@@ -64,38 +61,34 @@ impl<P: Program> Controller<P> {
     /// If there is no recent checkpoint, the next replica to run makes one; this waits for that for
     /// [`patience`](crate::Config::patience). It also works after the replicas are dropped.
     pub fn snapshot(&self) -> Result<P, Error> {
-        Ok(self.latest()?.run.into_state())
+        Ok(self.snapshot_with_time()?.0)
+    }
+
+    /// A [`snapshot`](Self::snapshot), and the time of its last step. A new run whose
+    /// [`start_time`](crate::Config::start_time) is that goes on where this one was.
+    pub fn snapshot_with_time(&self) -> Result<(P, Duration), Error> {
+        let steps = match &self.0 {
+            Route::ByLog(publisher) => publisher.latest()?.run.steps,
+            Route::Direct(copy) => copy.read(Sequential::clone)?,
+        };
+        let time = steps.time();
+        Ok((steps.into_state(), time))
+    }
+
+    /// Reads the state that a [`snapshot`](Self::snapshot) would have. Where there is only one copy,
+    /// as with a lone worker, this makes no other; traffic then waits until `read` returns.
+    pub fn inspect<T>(&self, read: impl FnOnce(&P) -> T) -> Result<T, Error> {
+        match &self.0 {
+            Route::ByLog(publisher) => Ok(read(publisher.latest()?.run.steps.state())),
+            Route::Direct(copy) => copy.read(|steps| read(steps.state())),
+        }
     }
 
     /// See [`Replica::divergence`](super::Replica::divergence).
     pub fn divergence(&self) -> Option<Divergence> {
-        self.shared.digests.divergence()
-    }
-
-    fn latest(&self) -> Result<super::Replay<P>, Error> {
-        let Shared { store, roster, patience, checkpoint_wanted, .. } = &*self.shared;
-        let end = store.end(roster.floor());
-        let mut wait = Wait::new(*patience);
-        loop {
-            let stopped = roster.is_empty();
-            if let Some(checkpoint) = roster.usable_checkpoint() {
-                let mut replay = checkpoint.state.clone();
-                let (mut buffer, mut awaited) = (Vec::new(), Awaited::nothing());
-                while replay.reader.position < end
-                    && matches!(replay.step(&self.shared, &mut buffer, &mut awaited), Ok(true))
-                {
-                }
-                if replay.reader.position >= end {
-                    return Ok(replay);
-                }
-            } else if stopped {
-                return Err(Error::Stopped);
-            } else {
-                checkpoint_wanted.store(true, Relaxed);
-            }
-            if !wait.pause() {
-                return Err(Error::Unanswered(*patience));
-            }
+        match &self.0 {
+            Route::ByLog(publisher) => publisher.divergence(),
+            Route::Direct(_) => None,
         }
     }
 }

@@ -11,59 +11,38 @@
 //!   it, at the price of one clone of the state per lap. It rejoins on its next call.
 //! - A [`Controller`] sends control events through the same log, and takes snapshots.
 //!
+//! A lone worker needs no log, and neither do workers that [take turns](Config::in_turns) at one
+//! copy of the state. The same types serve them, with the same results.
+//!
 //! The [crate's front page](crate) has an example.
 
+mod claim;
 mod controller;
 mod entry;
 #[cfg(all(test, loom))]
 mod loom;
+mod member;
+mod publisher;
 mod replay;
 mod replica;
+mod run;
 mod store;
+mod turns;
+mod updates;
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
+pub use claim::Claim;
 pub use controller::Controller;
 pub use replica::Replica;
 
-use crate::digest::Digests;
-use crate::roster::Roster;
-use crate::sync::atomic::AtomicBool;
 use crate::{Config, Error, Program};
-use replay::Replay;
-use store::Store;
-
-/// The ids that a worker took from one receive queue. A queue's claims tile its ids, which wrap.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Claim {
-    queue: usize,
-    port: usize,
-    ids: Range<u64>,
-}
-
-impl Claim {
-    /// A claim on port 0. `queue` is an index into [`Config::first_ids`].
-    pub fn new(queue: usize, ids: Range<u64>) -> Self {
-        Self { queue, port: 0, ids }
-    }
-
-    /// Sets the port that [`Program::event`] is told.
-    #[must_use]
-    pub fn on_port(self, port: usize) -> Self {
-        Self { port, ..self }
-    }
-}
-
-struct Shared<P> {
-    store: Store,
-    roster: Roster<Replay<P>>,
-    digests: Digests,
-    /// A controller waits for a usable checkpoint.
-    checkpoint_wanted: AtomicBool,
-    patience: Duration,
-}
+use controller::Route;
+use member::Member;
+use publisher::Publisher;
+use replay::Log;
+use replica::Access;
+use turns::{SoleCopy, Taker};
 
 /// Makes one replica of `program` for each of `workers` (1 to 128), and their controller.
 pub fn replicate<P: Program>(
@@ -72,18 +51,17 @@ pub fn replicate<P: Program>(
     config: &Config,
 ) -> Result<(Vec<Replica<P>>, Controller<P>), Error> {
     config.validate(workers)?;
-    // The controller has a lane too.
-    let lanes = workers + 1;
-    let lane_words = config.log_events * entry::event_words::<P>();
-    let store = Store::new(config.log_events / 8, lanes, lane_words, entry::max_words::<P>());
-    let start = Replay::new(program, lanes, config);
-    let shared = Arc::new(Shared {
-        store,
-        roster: Roster::new(workers, start.checkpoint()),
-        digests: Digests::new(),
-        checkpoint_wanted: AtomicBool::new(false),
-        patience: config.patience,
-    });
-    let replica = |seat| Replica::new(Arc::clone(&shared), seat, start.clone());
-    Ok(((0..workers).map(replica).collect(), Controller::new(shared, workers)))
+    let (accesses, route): (Vec<_>, _) = if workers == 1 || config.in_turns {
+        let copy = Arc::new(SoleCopy::new(program, workers, config));
+        let taker = |_| Access::InTurns(Taker::new(Arc::clone(&copy)));
+        ((0..workers).map(taker).collect(), Route::Direct(copy))
+    } else {
+        let (log, start) = Log::new(program, workers, config);
+        let log = Arc::new(log);
+        let member = |(seat, start)| Access::OwnCopy(Member::new(Arc::clone(&log), seat, start));
+        let members = std::iter::repeat_n(start, workers).enumerate().map(member).collect();
+        (members, Route::ByLog(Arc::new(Publisher::new(log, workers))))
+    };
+    let replicas = accesses.into_iter().map(|access| Replica::new(access, config));
+    Ok((replicas.collect(), Controller(route)))
 }

@@ -6,57 +6,78 @@
 
 use std::time::Duration;
 
-use super::Shared;
-use super::entry::{Header, Kind, for_each_run};
-use super::store::{Lapped, Reader, Word};
-use crate::program::nanos;
-use crate::roster::Checkpoint;
-use crate::{Config, Dropped, Program, Sequential};
+use super::entry::{self, Decoded, Decoder, Header, Kind};
+use super::run::Run;
+use super::store::{Lapped, Reader, Store, Word};
+use super::updates::Updates;
+use crate::digest::Digests;
+use crate::roster::{Checkpoint, Roster};
+use crate::sync::atomic::AtomicBool;
+use crate::{Config, Dropped, Program};
+
+/// What the replicas of a program and their controller share.
+pub(super) struct Log<P> {
+    pub(super) store: Store,
+    pub(super) roster: Roster<Replay<P>>,
+    pub(super) updates: Updates<P>,
+    pub(super) digests: Digests,
+    /// A controller waits for a usable checkpoint.
+    pub(super) checkpoint_wanted: AtomicBool,
+    pub(super) patience: Duration,
+}
+
+impl<P: Program> Log<P> {
+    /// A log with a lane for each worker and one for the controller, and the state at its start.
+    pub(super) fn new(program: P, workers: usize, config: &Config) -> (Self, Replay<P>) {
+        let (lanes, lane_words) = (workers + 1, config.log_events * entry::event_words::<P>());
+        let start =
+            Replay { run: Run::new(program, config), reader: Reader::new(lanes), parked: vec![] };
+        let log = Self {
+            store: Store::new(config.log_events / 8, lanes, lane_words, entry::max_words::<P>()),
+            roster: Roster::new(workers, start.checkpoint()),
+            updates: Updates::new(),
+            digests: Digests::new(),
+            checkpoint_wanted: AtomicBool::new(false),
+            patience: config.patience,
+        };
+        (log, start)
+    }
+}
 
 /// Everything that is the same on all replicas at one position.
 #[derive(Clone)]
 pub(super) struct Replay<P> {
-    pub(super) run: Sequential<P>,
+    pub(super) run: Run<P>,
     pub(super) reader: Reader,
-    /// For each queue, the first id that is neither applied nor voided.
-    pub(super) next_ids: Box<[u64]>,
-    pub(super) next_tick: u64,
-    pub(super) tick_interval: u64,
     /// Early claims, each with its position.
     parked: Vec<(u64, Vec<Word>)>,
 }
 
-/// The claim whose verdicts a replica is waiting for.
-pub(super) struct Awaited<V> {
-    /// Its position, until it is decided.
-    pub(super) position: Option<u64>,
+/// One thread's room for replaying, and the claim whose verdicts it is waiting for.
+pub(super) struct Workspace<P: Program> {
+    /// The claim's position, until it is decided.
+    pub(super) awaited: Option<u64>,
     pub(super) outcome: Result<(), Dropped>,
+    /// The claim's events, which their owner need not decode.
+    pub(super) events: Vec<P::Event>,
     /// One for each event.
-    pub(super) verdicts: Vec<Option<V>>,
+    pub(super) verdicts: Vec<Option<P::Verdict>>,
+    entry: Vec<Word>,
+    decoder: Decoder<P::Event>,
 }
 
-impl<V> Awaited<V> {
-    pub(super) fn nothing() -> Self {
-        Self { position: None, outcome: Ok(()), verdicts: Vec::new() }
+impl<P: Program> Workspace<P> {
+    pub(super) fn new() -> Self {
+        let (events, verdicts, entry) = Default::default();
+        Self { awaited: None, outcome: Ok(()), events, verdicts, entry, decoder: Decoder::new() }
     }
 
     pub(super) fn decide(&mut self, outcome: Result<(), Dropped>) {
-        (self.position, self.outcome) = (None, outcome);
+        (self.awaited, self.outcome) = (None, outcome);
     }
 }
 
 impl<P: Program> Replay<P> {
-    pub(super) fn new(program: P, lanes: usize, config: &Config) -> Self {
-        Self {
-            run: Sequential::new(program, config.seed),
-            reader: Reader::new(lanes),
-            next_ids: config.first_ids.as_slice().into(),
-            next_tick: 0,
-            tick_interval: nanos(config.tick_interval).max(1),
-            parked: Vec::new(),
-        }
-    }
-
     pub(super) fn checkpoint(&self) -> Checkpoint<Self> {
         Checkpoint { position: self.reader.position, state: self.clone() }
     }
@@ -66,103 +87,77 @@ impl<P: Program> Replay<P> {
         position < self.reader.position && self.parked.iter().all(|parked| parked.0 != position)
     }
 
-    /// Takes in the next entry, using `entry` as a buffer. False at the end of the log.
+    /// Takes in the next entry. False at the end of the log.
     #[inline]
-    pub(super) fn step(
-        &mut self,
-        shared: &Shared<P>,
-        entry: &mut Vec<Word>,
-        awaited: &mut Awaited<P::Verdict>,
-    ) -> Result<bool, Lapped> {
-        let floor = || shared.roster.floor();
-        let Some(position) = shared.store.read(&mut self.reader, entry, floor)? else {
+    pub(super) fn step(&mut self, log: &Log<P>, work: &mut Workspace<P>) -> Result<bool, Lapped> {
+        let floor = || log.roster.floor();
+        let Some(position) = log.store.read(&mut self.reader, &mut work.entry, floor)? else {
             return Ok(false);
         };
-        let Header { kind, queue, time, ids } = Header::of(entry);
+        let Header { kind, queue, time, ids } = Header::of(&work.entry);
         match kind {
-            Kind::Claim if self.is_early(entry) => self.parked.push((position, entry.clone())),
-            Kind::Claim => {
-                self.decide_claim(position, entry, awaited);
-                self.unpark(awaited);
+            Kind::Claim if self.run.is_early(queue, ids.start) => {
+                self.parked.push((position, work.entry.clone()));
             }
-            Kind::Void if self.next_ids[queue] == ids.start => {
+            Kind::Claim => {
+                self.decide_claim(position, work);
+                self.unpark(work);
+            }
+            Kind::Void if self.run.next_id(queue) == ids.start => {
                 let parked = self.parked.iter().map(|(_, entry)| Header::of(entry));
                 let behind_hole = parked.filter(|claim| claim.queue == queue);
-                let hole = behind_hole.map(|claim| claim.ids.start.wrapping_sub(ids.start)).min();
-                self.next_ids[queue] = ids.start.wrapping_add(hole.unwrap_or(0));
-                self.unpark(awaited);
+                self.run.void(queue, behind_hole.map(|claim| claim.ids.start));
+                self.unpark(work);
             }
-            Kind::Tick if time >= self.next_tick => {
-                self.next_tick =
-                    (time - time % self.tick_interval).saturating_add(self.tick_interval);
-                self.run.tick(Duration::from_nanos(time));
-            }
-            Kind::Control => for_each_run(entry, |control, _once| {
-                if let Some(control) = control {
-                    self.run.control(control, Duration::from_nanos(time));
+            // A peer was quicker to fill the hole.
+            Kind::Void => {}
+            Kind::Tick => self.run.tick(time),
+            Kind::Control => {
+                if let Decoded::Train(control, _) = Decoder::new().decode(&work.entry) {
+                    self.run.steps.control(&control, Duration::ZERO);
                 }
-            }),
-            // A peer was quicker to fill the hole, or to tick.
-            Kind::Void | Kind::Tick => {}
+            }
+            Kind::Update => {
+                let Some(update) = log.updates.get(ids.start) else {
+                    // The floor has passed the entry since it was read.
+                    self.reader.position = position;
+                    return Err(Lapped);
+                };
+                self.run.steps.update(&*update);
+            }
         }
-        self.run.audit(&shared.digests);
+        self.run.steps.audit(&log.digests);
         Ok(true)
     }
 
     #[inline]
-    fn is_early(&self, claim: &[Word]) -> bool {
-        let Header { queue, ids, .. } = Header::of(claim);
-        ids.start.wrapping_sub(self.next_ids[queue]).cast_signed() > 0
-    }
-
-    #[inline]
-    fn unpark(&mut self, awaited: &mut Awaited<P::Verdict>) {
-        while let Some(index) = self.parked.iter().position(|(_, claim)| !self.is_early(claim)) {
-            let (position, claim) = self.parked.remove(index);
-            self.decide_claim(position, &claim, awaited);
+    fn unpark(&mut self, work: &mut Workspace<P>) {
+        while let Some(index) = self.parked.iter().position(|(_, claim)| {
+            let Header { queue, ids, .. } = Header::of(claim);
+            !self.run.is_early(queue, ids.start)
+        }) {
+            let position;
+            (position, work.entry) = self.parked.remove(index);
+            self.decide_claim(position, work);
         }
     }
 
-    fn decide_claim(&mut self, position: u64, claim: &[Word], awaited: &mut Awaited<P::Verdict>) {
-        let Header { queue, time, ids, .. } = Header::of(claim);
-        let is_awaited = awaited.position == Some(position);
-        if ids.start == self.next_ids[queue] {
-            self.next_ids[queue] = ids.end;
-        } else if ids.start != ids.end {
-            if is_awaited {
-                awaited.decide(Err(Dropped::Voided));
+    /// Applies the claim in `work.entry`, unless it was voided.
+    fn decide_claim(&mut self, position: u64, work: &mut Workspace<P>) {
+        let Header { queue, time, ids, .. } = Header::of(&work.entry);
+        let is_accepted = self.run.accept(queue, ids.start, ids.end);
+        let steps = &mut self.run.steps;
+        match (work.awaited == Some(position), is_accepted) {
+            (true, true) => {
+                steps.apply_batch::<true>(&work.events, time, &mut work.verdicts);
+                work.decide(Ok(()));
             }
-            return;
+            (true, false) => work.decide(Err(Dropped::Voided)),
+            (false, true) => match work.decoder.decode(&work.entry) {
+                Decoded::Train(event, times) => steps.replay_train(&event, times, time),
+                Decoded::Various(events) => steps.replay_batch(events, time),
+            },
+            (false, false) => {}
         }
-        if is_awaited {
-            self.apply_events(claim, time, |verdict| awaited.verdicts.push(verdict));
-            awaited.decide(Ok(()));
-        } else {
-            self.apply_events(claim, time, drop);
-        }
-    }
-
-    /// Out of line, so that each of its two loops has the registers to itself.
-    #[inline(never)]
-    fn apply_events(
-        &mut self,
-        claim: &[Word],
-        time: u64,
-        mut take: impl FnMut(Option<P::Verdict>),
-    ) {
-        self.run.in_batch(|progress, program| {
-            for_each_run(
-                claim,
-                #[inline(always)]
-                |event, times| match event {
-                    Some(event) => {
-                        for _ in 0..times {
-                            take(Some(progress.apply(program, event, time)));
-                        }
-                    }
-                    None => (0..times).for_each(|_| take(None)),
-                },
-            );
-        });
     }
 }

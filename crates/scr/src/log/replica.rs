@@ -1,51 +1,53 @@
-//! A worker's copy of the program.
+//! A worker's handle to the program.
 
 use std::fmt;
-use std::sync::Arc;
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use super::entry::{Encoder, Header, Kind, MAX_FRAMES};
-use super::replay::{Awaited, Replay};
-use super::store::{Full, Lapped, Word, Writer};
-use super::{Claim, Shared};
+use super::claim::{Claim, MAX_FRAMES};
+use super::member::Member;
+use super::replay::Workspace;
+use super::turns::Taker;
 use crate::program::nanos;
-use crate::roster::{Checkpoint, Obstacle};
-use crate::sync::Wait;
-use crate::sync::atomic::Ordering::Relaxed;
-use crate::{Counters, Divergence, Dropped, Program};
+use crate::{Config, Counters, Divergence, Dropped, Program};
 
-/// One worker's copy of a program, from [`replicate`](super::replicate).
+/// One worker's copy of a program, or its access to the only copy, from
+/// [`replicate`](super::replicate).
 ///
 /// Dropping it, also in a panic, takes it out of the group at no cost to the others.
-pub struct Replica<P: Program> {
-    shared: Arc<Shared<P>>,
-    seat: usize,
-    replay: Replay<P>,
-    writer: Writer,
-    encoder: Encoder,
-    buffer: Vec<Word>,
-    awaited: Awaited<P::Verdict>,
+pub struct Replica<P: Program>(
+    /// Unwinding is safe, because a panic poisons the state.
+    AssertUnwindSafe<Box<Parts<P>>>,
+);
+
+/// Aligned, so that the replicas of different workers share no cache line.
+#[repr(align(128))]
+struct Parts<P: Program> {
+    access: Access<P>,
+    work: Workspace<P>,
     /// The indices of the batch's frames that have no event.
     eventless: Vec<usize>,
-    /// Set during each call, so that it stays set after a panic.
-    poisoned: bool,
-    counters: Counters,
+    first_ids: Box<[u64]>,
+    start_time: u64,
+    tick_interval: Duration,
+}
+
+#[allow(clippy::large_enum_variant, reason = "it is in a box, once for each worker")]
+pub(super) enum Access<P: Program> {
+    OwnCopy(Member<P>),
+    InTurns(Taker<P>),
 }
 
 impl<P: Program> Replica<P> {
-    pub(super) fn new(shared: Arc<Shared<P>>, seat: usize, replay: Replay<P>) -> Self {
-        Self {
-            shared,
-            seat,
-            replay,
-            writer: Writer::new(seat),
-            encoder: Encoder::new::<P>(),
-            buffer: Vec::new(),
-            awaited: Awaited::nothing(),
+    pub(super) fn new(access: Access<P>, config: &Config) -> Self {
+        Self(AssertUnwindSafe(Box::new(Parts {
+            access,
+            work: Workspace::new(),
             eventless: Vec::new(),
-            poisoned: false,
-            counters: Counters::default(),
-        }
+            first_ids: config.first_ids.as_slice().into(),
+            start_time: config.start_nanos(),
+            tick_interval: Duration::from_nanos(nanos(config.tick_interval).max(1)),
+        })))
     }
 
     /// Publishes the events of a claim's frames (at most 256), and returns a verdict for each frame:
@@ -53,229 +55,156 @@ impl<P: Program> Replica<P> {
     ///
     /// This waits until the queue's earlier claims are published, or voids them when
     /// [`patience`](crate::Config::patience) runs out.
+    #[inline]
     pub fn process(
         &mut self,
         claim: Claim,
         now: Duration,
         frames: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Result<&[Option<P::Verdict>], Dropped> {
-        let Claim { queue, port, ids } = claim;
-        if queue >= self.replay.next_ids.len() {
-            return Err(Dropped::InvalidClaim);
-        }
-        self.enter()?;
-        self.shared.store.prefetch_turn(&self.writer, &self.replay.reader);
-        self.shared.roster.set_busy(self.seat, true);
+        let port = claim.port;
+        self.0.process(
+            &claim,
+            now,
+            frames,
+            #[inline(always)]
+            |frame| P::event(frame.as_ref(), port),
+        )
+    }
 
-        let header = Header { kind: Kind::Claim, queue, time: nanos(now), ids };
-        let encoded = self.encode_claim(header, port, frames);
-        self.awaited.verdicts.clear();
-        self.awaited.position = Some(self.publish());
-        self.await_verdicts(queue);
-
-        self.shared.roster.set_busy(self.seat, false);
-        self.shared.store.prefetch_lane(&self.writer);
-        self.exit();
-        encoded.and(self.awaited.outcome)?;
-        self.spread_verdicts();
-        Ok(&self.awaited.verdicts)
+    /// Like [`process`](Self::process), for a caller that has made each frame's event itself.
+    #[inline]
+    pub fn process_events(
+        &mut self,
+        claim: Claim,
+        now: Duration,
+        events: impl IntoIterator<Item = Option<P::Event>>,
+    ) -> Result<&[Option<P::Verdict>], Dropped> {
+        self.0.process(&claim, now, events, |event| event)
     }
 
     /// Catches up, and publishes a tick unless a peer has done so in this
     /// [`tick_interval`](crate::Config::tick_interval). Call it at that interval, also when idle.
     pub fn tick(&mut self, now: Duration) {
-        self.catch_up();
-        if nanos(now) >= self.replay.next_tick && self.enter().is_ok() {
-            self.encoder.start().finish(Header::without_claim(Kind::Tick, nanos(now)));
-            self.publish();
-            self.replay_to_end();
-            self.exit();
+        let Parts { access, work, start_time, .. } = &mut **self.0;
+        let time = start_time.saturating_add(nanos(now));
+        match access {
+            Access::OwnCopy(member) => member.tick(time, work),
+            Access::InTurns(taker) => taker.tick(time),
         }
     }
 
     /// How often to call [`tick`](Self::tick).
     pub fn tick_interval(&self) -> Duration {
-        Duration::from_nanos(self.replay.tick_interval)
+        self.0.tick_interval
     }
 
     /// Replays what has been published so far. It waits for nobody.
     pub fn catch_up(&mut self) {
-        if self.enter().is_ok() {
-            self.replay_to_end();
-            self.exit();
+        let Parts { access, work, .. } = &mut **self.0;
+        match access {
+            Access::OwnCopy(member) => member.catch_up(work),
+            Access::InTurns(taker) => taker.catch_up(),
         }
     }
 
     /// The program, as far as this replica has replayed.
+    ///
+    /// Where workers take turns, this view stays as it is until the worker's next call. If somebody
+    /// else takes a step before that, the state is copied for it.
     pub fn state(&self) -> &P {
-        self.replay.run.state()
+        match &self.0.access {
+            Access::OwnCopy(member) => member.state(),
+            Access::InTurns(taker) => taker.state(),
+        }
     }
 
     /// What this replica has been through.
     pub fn counters(&self) -> Counters {
-        self.counters
+        match &self.0.access {
+            Access::OwnCopy(member) => member.counters,
+            Access::InTurns(taker) => taker.counters,
+        }
     }
 
     /// Whether any two replicas have been found to disagree. They compare digests of their verdicts
     /// at each tick and about every 4096 events.
     pub fn divergence(&self) -> Option<Divergence> {
-        self.shared.digests.divergence()
-    }
-
-    #[inline]
-    fn enter(&mut self) -> Result<(), Dropped> {
-        if std::mem::replace(&mut self.poisoned, true) { Err(Dropped::Poisoned) } else { Ok(()) }
-    }
-
-    #[inline]
-    fn exit(&mut self) {
-        let wanted = &self.shared.checkpoint_wanted;
-        if wanted.load(Relaxed) && wanted.swap(false, Relaxed) {
-            self.replay_to_end();
-            self.offer_checkpoint();
-        }
-        self.poisoned = false;
-    }
-
-    /// A claim with too many frames is encoded with no events, to leave no hole.
-    #[inline]
-    fn encode_claim(
-        &mut self,
-        header: Header,
-        port: usize,
-        frames: impl IntoIterator<Item: AsRef<[u8]>>,
-    ) -> Result<(), Dropped> {
-        self.eventless.clear();
-        let mut draft = self.encoder.start();
-        for (index, frame) in frames.into_iter().enumerate() {
-            if index == MAX_FRAMES {
-                self.encoder.start().finish(header);
-                return Err(Dropped::InvalidClaim);
-            }
-            match P::event(frame.as_ref(), port) {
-                Some(event) => draft.put(&event),
-                None => self.eventless.push(index),
-            }
-        }
-        draft.finish(header);
-        Ok(())
-    }
-
-    /// Turns a verdict per event into one per frame.
-    #[inline]
-    fn spread_verdicts(&mut self) {
-        let verdicts = &mut self.awaited.verdicts;
-        let mut end = verdicts.len() + self.eventless.len();
-        verdicts.resize_with(end, || None);
-        for (earlier_gaps, &gap) in self.eventless.iter().enumerate().rev() {
-            (gap + 1..end).rev().for_each(|frame| verdicts.swap(frame, frame - earlier_gaps - 1));
-            end = gap;
-        }
-    }
-
-    #[inline]
-    fn publish(&mut self) -> u64 {
-        loop {
-            let floor = self.shared.roster.floor();
-            match self.shared.store.append(&mut self.writer, self.encoder.entry(), floor) {
-                Ok(position) => return position,
-                Err(Full { needed }) => self.make_room(needed),
-            }
-        }
-    }
-
-    #[cold]
-    fn make_room(&mut self, needed: u64) {
-        let mut wait = Wait::new(self.shared.patience);
-        let (mut fresh, mut force) = (None, false);
-        loop {
-            self.replay_to_end();
-            match self.shared.roster.raise_floor(needed, &mut fresh, force) {
-                Ok(()) => break,
-                Err(Obstacle::BusyReplica) => force = !wait.pause(),
-                Err(Obstacle::OldCheckpoint) => fresh = Some(Arc::new(self.checkpoint())),
-            }
-        }
-        self.counters.timeouts += u64::from(force);
-    }
-
-    #[inline]
-    fn await_verdicts(&mut self, queue: usize) {
-        while self.awaited.position.is_some() {
-            if !self.step() {
-                self.await_hole(queue);
-            }
-        }
-    }
-
-    /// Waits until the first hole of `queue` is filled, and voids it if that takes too long.
-    #[cold]
-    fn await_hole(&mut self, queue: usize) {
-        let hole = self.replay.next_ids[queue];
-        let mut wait = Wait::new(self.shared.patience);
-        while wait.pause() {
-            self.replay_to_end();
-            if self.awaited.position.is_none() || self.replay.next_ids[queue] != hole {
-                return;
-            }
-        }
-        self.counters.timeouts += 1;
-        self.encoder.start().finish(Header { kind: Kind::Void, queue, time: 0, ids: hole..hole });
-        self.publish();
-    }
-
-    /// The end is fixed first, so that busy peers cannot keep this going.
-    fn replay_to_end(&mut self) {
-        let end = self.shared.store.end(self.replay.reader.position);
-        while self.replay.reader.position < end && self.step() {}
-    }
-
-    /// False at the end of the log.
-    #[inline]
-    fn step(&mut self) -> bool {
-        match self.replay.step(&self.shared, &mut self.buffer, &mut self.awaited) {
-            Ok(false) => return false,
-            Ok(true) => self.shared.roster.advance(self.seat, self.replay.reader.position),
-            Err(Lapped) => self.rejoin(),
-        }
-        true
-    }
-
-    #[cold]
-    fn rejoin(&mut self) {
-        self.counters.rejoins += 1;
-        self.replay.clone_from(&self.shared.roster.rejoin(self.seat).state);
-        if self.awaited.position.is_some_and(|position| self.replay.has_decided(position)) {
-            self.awaited.decide(Err(Dropped::Overtaken));
-        }
-    }
-
-    fn checkpoint(&mut self) -> Checkpoint<Replay<P>> {
-        self.counters.checkpoints += 1;
-        self.replay.checkpoint()
-    }
-
-    #[cold]
-    fn offer_checkpoint(&mut self) {
-        if self.shared.roster.usable_checkpoint().is_none() {
-            let fresh = self.checkpoint();
-            self.shared.roster.offer(fresh);
+        match &self.0.access {
+            Access::OwnCopy(member) => member.divergence(),
+            Access::InTurns(_) => None,
         }
     }
 }
 
-impl<P: Program> Drop for Replica<P> {
-    fn drop(&mut self) {
-        // So that a snapshot still works when the last replica is gone.
-        if !self.poisoned && !std::thread::panicking() {
-            self.offer_checkpoint();
+impl<P: Program> Parts<P> {
+    #[inline]
+    fn process<F>(
+        &mut self,
+        claim: &Claim,
+        now: Duration,
+        frames: impl IntoIterator<Item = F>,
+        event_of: impl Fn(F) -> Option<P::Event>,
+    ) -> Result<&[Option<P::Verdict>], Dropped> {
+        let ids = claim.ids_from_zero(&self.first_ids).ok_or(Dropped::InvalidClaim)?;
+        if let Access::OwnCopy(member) = &self.access {
+            member.read_ahead();
         }
-        self.shared.roster.leave(self.seat);
+        let taken = take_events(frames, event_of, &mut self.work.events, &mut self.eventless);
+        let (time, work) = (self.start_time.saturating_add(nanos(now)), &mut self.work);
+        work.verdicts.clear();
+        let outcome = match &mut self.access {
+            Access::OwnCopy(member) => member.process(claim.queue, ids, time, work),
+            Access::InTurns(taker) => {
+                taker.process(claim.queue, ids, time, &work.events, &mut work.verdicts)
+            }
+        };
+        taken.and(outcome)?;
+        if !self.eventless.is_empty() {
+            spread(&mut work.verdicts, &self.eventless);
+        }
+        Ok(&work.verdicts)
+    }
+}
+
+/// A claim with too many frames gets no events, and is still published so that it leaves no hole.
+#[inline(never)]
+fn take_events<F, E>(
+    frames: impl IntoIterator<Item = F>,
+    event_of: impl Fn(F) -> Option<E>,
+    events: &mut Vec<E>,
+    eventless: &mut Vec<usize>,
+) -> Result<(), Dropped> {
+    events.clear();
+    eventless.clear();
+    for (index, frame) in frames.into_iter().enumerate() {
+        if index == MAX_FRAMES {
+            events.clear();
+            return Err(Dropped::InvalidClaim);
+        }
+        match event_of(frame) {
+            Some(event) => events.push(event),
+            None => eventless.push(index),
+        }
+    }
+    Ok(())
+}
+
+/// Turns a verdict per event into one per frame.
+fn spread<V>(verdicts: &mut Vec<Option<V>>, eventless: &[usize]) {
+    let mut end = verdicts.len() + eventless.len();
+    verdicts.resize_with(end, || None);
+    for (earlier_gaps, &gap) in eventless.iter().enumerate().rev() {
+        (gap + 1..end).rev().for_each(|frame| verdicts.swap(frame, frame - earlier_gaps - 1));
+        end = gap;
     }
 }
 
 impl<P: Program> fmt::Debug for Replica<P> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Replica").field("counters", &self.counters).finish_non_exhaustive()
+        formatter
+            .debug_struct("Replica")
+            .field("counters", &self.counters())
+            .finish_non_exhaustive()
     }
 }

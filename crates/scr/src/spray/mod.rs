@@ -105,7 +105,7 @@ pub fn replicate<P: Program>(
     config.validate(cores)?;
     // Replicas extend sequence numbers to 64 bits. Starting a wrap up keeps late ones positive.
     let position = 1 << 32 | u64::from(config.first_sequence);
-    let run = Sequential::new(program, config.seed);
+    let run = Sequential::configured(program, config);
     let shared = Arc::new(Shared {
         histories: (0..cores).map(|_| History::new(position, wire::record_size::<P>())).collect(),
         roster: Roster::new(cores, Checkpoint { position, state: run.clone() }),

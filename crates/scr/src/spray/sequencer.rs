@@ -18,6 +18,7 @@ pub struct Sequencer<P> {
     next_core: u8,
     next_record: u8,
     next_sequence: u32,
+    start_time: u64,
     program: PhantomData<fn(P)>,
 }
 
@@ -48,6 +49,7 @@ impl<P: Program> Sequencer<P> {
             next_core: 0,
             next_record: 0,
             next_sequence: config.first_sequence,
+            start_time: config.start_nanos(),
             program: PhantomData,
         })
     }
@@ -76,7 +78,7 @@ impl<P: Program> Sequencer<P> {
     ) -> Prefix<'_> {
         let (core, sequence, size) = (self.next_core, self.next_sequence, wire::record_size::<P>());
         let record = &mut self.prefix[HEADER_SIZE + usize::from(self.next_record) * size..][..size];
-        wire::write_record::<P>(record, nanos(now), content);
+        wire::write_record::<P>(record, self.start_time.saturating_add(nanos(now)), content);
         self.next_core = (core + 1) % self.cores;
         self.next_record = (self.next_record + 1) % self.records;
         self.next_sequence = sequence.wrapping_add(1);

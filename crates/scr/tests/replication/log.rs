@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -22,16 +23,18 @@ struct Scenario {
     /// The log's size and the largest batch: these run out of slots, of lane and of neither.
     sizes: (usize, usize),
     fault: Fault,
+    in_turns: bool,
     seed: u64,
 }
 
 fn scenario() -> impl Strategy<Value = Scenario> {
     let sizes = select(&[(16, 8), (512, 256), (1 << 14, 32)]);
     let fault = select(&[Fault::None, Fault::Sleeps, Fault::Stalls, Fault::Dies]);
-    (1..=8_usize, 1..=4_usize, sizes, fault, any::<u64>()).prop_map(
-        |(workers, queues, sizes, fault, seed)| {
+    let in_turns = prop::bool::weighted(0.25);
+    (1..=8_usize, 1..=4_usize, sizes, fault, in_turns, any::<u64>()).prop_map(
+        |(workers, queues, sizes, fault, in_turns, seed)| {
             let fault = if workers == 1 { Fault::None } else { fault };
-            Scenario { workers, queues, sizes, fault, seed }
+            Scenario { workers, queues, sizes, fault, in_turns, seed }
         },
     )
 }
@@ -64,6 +67,7 @@ fn equals_a_sequential_run<P: Testable>(program: P, control: P::Control, scenari
     config.first_ids = (0..scenario.queues).map(|_| u64::MAX - random.u64(..5000)).collect();
     config.patience = if leaves_hole { Duration::from_millis(5) } else { Duration::from_secs(60) };
     (config.log_events, config.tick_interval) = (scenario.sizes.0, 20 * MICROSECOND);
+    config.in_turns = scenario.in_turns;
     let batches = plan(&scenario, &config.first_ids, &mut random);
     let frames = random_frames(&mut random, batches[BATCHES - 1].frames.end);
     let (mut replicas, controller) =
@@ -277,4 +281,121 @@ fn trains_of_equal_events_give_each_its_own_verdict() {
 fn settings_out_of_range_are_named() {
     let error = replicate(PortKnock::default(), 0, &Config::default()).unwrap_err();
     assert_eq!(error.to_string(), "the number of replicas is 0; choose from 1 to 128");
+}
+
+/// A lone worker, two that take turns, and two replicas.
+fn every_arrangement<P: Program>(
+    program: &P,
+    mut config: Config,
+) -> [(Vec<Replica<P>>, Controller<P>); 3] {
+    [(1, false), (2, true), (2, false)].map(|(workers, in_turns)| {
+        (config.in_turns, config.patience) = (in_turns, Duration::from_millis(2));
+        replicate(program.clone(), workers, &config).unwrap()
+    })
+}
+
+#[test]
+fn claims_that_state_their_first_id_need_no_setting() {
+    for (mut replicas, _) in every_arrangement(&Sum::default(), Config::default()) {
+        for (total, (queue, first)) in (1..).zip([(0, 4096), (300, u64::MAX)]) {
+            let claim = Claim::new(queue, first..first.wrapping_add(1)).with_first_id(first);
+            let verdicts = replicas[0].process_events(claim, Duration::ZERO, [None, Some(1)]);
+            assert_eq!(verdicts.unwrap(), [None, Some(total)]);
+        }
+        assert_eq!(replicas[0].counters().timeouts, 0);
+    }
+}
+
+#[test]
+fn an_update_reaches_every_replica_between_the_same_events_and_is_then_let_go() {
+    for (mut replicas, controller) in every_arrangement(&Sum::default(), Config::default()) {
+        let rules = Arc::new(vec![1_u64; 10_000]);
+        for id in 0..100 {
+            let rules = Arc::clone(&rules);
+            controller.update(move |sum, _| sum.total += rules.iter().sum::<u64>()).unwrap();
+            let replica = id as usize % replicas.len();
+            assert_eq!(add_one(&mut replicas[replica], id), Ok((id + 1) * 10_001));
+        }
+        assert!(Arc::strong_count(&rules) <= 6, "{} are kept", Arc::strong_count(&rules));
+        drop(replicas);
+        assert_eq!(controller.inspect(|sum| sum.total), Ok(1_000_100));
+        assert_eq!(controller.update(|_, _| {}), Err(Error::Stopped));
+    }
+}
+
+#[test]
+fn a_sleeper_rejoins_with_the_updates_that_it_missed() {
+    let ([mut awake, mut sleeper], controller) = pair();
+    for id in 0..100 {
+        controller.update(|sum, _| sum.total += 2).unwrap();
+        assert_eq!(add_one(&mut awake, id), Ok(3 * (id + 1)));
+    }
+    assert_eq!((add_one(&mut sleeper, 100), sleeper.counters().rejoins), (Ok(301), 1));
+}
+
+#[test]
+fn a_snapshot_goes_on_expiring_in_a_new_run() {
+    let minutes = |minutes: u64| Duration::from_secs(60 * minutes);
+    for (mut replicas, controller) in every_arrangement(&PortKnock::default(), Config::default()) {
+        let knocks = [100, 101, 102].map(|port| syn(0, port));
+        replicas[0].process(Claim::new(0, 0..3), minutes(600), knocks).unwrap();
+        replicas[0].tick(minutes(630));
+        let (state, time) = controller.snapshot_with_time().unwrap();
+        let mut config = Config::default();
+        config.start_time = Some(time);
+        for (mut replicas, _) in every_arrangement(&state, config) {
+            let admitted_after = |time| {
+                replicas[0].tick(minutes(time));
+                replicas[0].state().admitted().count()
+            };
+            assert_eq!([29, 31].map(admitted_after), [1, 0], "it has half of its hour left");
+        }
+    }
+}
+
+#[test]
+fn a_lone_worker_never_copies_its_state() {
+    struct Unique(Sum);
+
+    impl Clone for Unique {
+        fn clone(&self) -> Self {
+            panic!("the state was copied")
+        }
+    }
+
+    impl Program for Unique {
+        type Event = u8;
+        type Verdict = u64;
+        type Control = ();
+
+        fn event(frame: &[u8], port: usize) -> Option<u8> {
+            Sum::event(frame, port)
+        }
+
+        fn apply(&mut self, event: &u8, stamp: Stamp) -> u64 {
+            self.0.apply(event, stamp)
+        }
+    }
+
+    let (mut replicas, controller) =
+        replicate(Unique(Sum::default()), 1, &Config::default()).unwrap();
+    for id in 0..3 {
+        replicas[0].process(Claim::new(0, id..id + 1), Duration::ZERO, [[1]]).unwrap();
+        assert_eq!(replicas[0].state().0.total, id + 1);
+        assert_eq!(controller.inspect(|state| state.0.total), Ok(id + 1));
+    }
+    drop(replicas);
+    assert_eq!(controller.inspect(|state| state.0.total), Ok(3));
+}
+
+#[test]
+fn workers_that_take_turns_void_a_hole_and_share_a_panic() {
+    let [_, (mut replicas, controller), _] = every_arrangement(&Sum::default(), Config::default());
+    assert_eq!((add_one(&mut replicas[1], 1), replicas[1].counters().timeouts), (Ok(1), 1));
+    assert_eq!(add_one(&mut replicas[0], 0), Err(Dropped::Voided));
+    FRAGILE.set(true);
+    assert!(catch_unwind(AssertUnwindSafe(|| add_one(&mut replicas[0], 2))).is_err());
+    FRAGILE.set(false);
+    assert_eq!(add_one(&mut replicas[1], 3), Err(Dropped::Poisoned));
+    assert_eq!(controller.snapshot(), Err(Error::Stopped));
 }
