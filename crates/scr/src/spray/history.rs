@@ -106,6 +106,19 @@ impl History {
     pub(super) fn forget_below(&self, floor: u64) {
         let records = &mut lock(&self.log).records;
         let count = records.index_of(floor);
+        self.forget(records, count);
+    }
+
+    /// Forgets what is below `floor` if that is most of the log, so that little has to move.
+    pub(super) fn tidy(&self, floor: u64) {
+        let records = &mut lock(&self.log).records;
+        let count = records.index_of(floor);
+        if 2 * count >= records.sequences.len() {
+            self.forget(records, count);
+        }
+    }
+
+    fn forget(&self, records: &mut Records, count: usize) {
         records.sequences.drain(..count);
         records.bytes.drain(..count * self.record_size);
     }

@@ -9,6 +9,8 @@
 //! record, or all have lost it and so all skip it. A peer that stays silent for
 //! [`Config::patience`] has the gap marked in its log for it.
 //!
+//! Replicas may start at any point of the stream. If the sequencer starts again, they must too.
+//!
 //! The link from the sequencer must be trusted: whoever can send on it can number frames.
 //!
 //! ```
@@ -66,8 +68,7 @@ mod replica;
 mod sequencer;
 mod wire;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
 pub use replica::{Delivery, Replica};
 pub use sequencer::{Prefix, Sequencer};
@@ -76,6 +77,7 @@ use crate::digest::Digests;
 use crate::roster::{Checkpoint, Roster};
 use crate::{Config, Error, Program, Sequential};
 use history::History;
+use replica::Shared;
 
 /// The RSS key that sends the frames for core `n` to queue `n`, if the NIC hashes IPv4 addresses and
 /// its table lists the queues in turn.
@@ -87,14 +89,6 @@ pub const RSS_KEY: [u8; 40] = {
     key[6] = 1;
     key
 };
-
-struct Shared<P: Program> {
-    histories: Box<[History]>,
-    roster: Roster<Sequential<P>>,
-    digests: Digests,
-    patience: Duration,
-    log_records: usize,
-}
 
 /// Makes one replica of `program` for each of `cores` (1 to 128).
 pub fn replicate<P: Program>(
@@ -112,6 +106,8 @@ pub fn replicate<P: Program>(
         digests: Digests::new(),
         patience: config.patience,
         log_records: config.log_events,
+        first_sequence: config.first_sequence,
+        shift: OnceLock::new(),
     });
     Ok((0..cores)
         .map(|core| Replica::new(Arc::clone(&shared), core, run.clone(), position))

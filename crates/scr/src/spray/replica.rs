@@ -2,15 +2,45 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::Shared;
-use super::history::{Lookup, Records};
+use super::history::{History, Lookup, Records};
 use super::wire::{self, Content, HistoryFrame};
-use crate::roster::{Checkpoint, Obstacle};
+use crate::digest::Digests;
+use crate::roster::{Checkpoint, Obstacle, Roster};
 use crate::sync::Wait;
 use crate::{Counters, Divergence, Dropped, Program, Sequential, prefetch};
+
+/// After so many records a log forgets what every replica has applied, and so stays in the cache.
+const TIDY_INTERVAL: u64 = 1024;
+/// A first frame that is further than this behind the first sequence number is not a late one.
+const LATEST: i32 = 1 << 20;
+
+/// What the replicas of a program share.
+pub(super) struct Shared<P: Program> {
+    pub(super) histories: Box<[History]>,
+    pub(super) roster: Roster<Sequential<P>>,
+    pub(super) digests: Digests,
+    pub(super) patience: Duration,
+    pub(super) log_records: usize,
+    pub(super) first_sequence: u32,
+    /// What all add to sequence numbers. The first frame that any of them gets decides it.
+    pub(super) shift: OnceLock<u32>,
+}
+
+impl<P: Program> Shared<P> {
+    /// Half of all numbers look late to replicas that join a running stream, and are moved ahead.
+    #[inline]
+    fn shifted(&self, sequence: u32) -> u32 {
+        let shift = self.shift.get_or_init(|| {
+            let ahead = sequence.wrapping_sub(self.first_sequence).cast_signed();
+            if ahead < -LATEST { LATEST.wrapping_sub(ahead).cast_unsigned() } else { 0 }
+        });
+        sequence.wrapping_add(*shift)
+    }
+}
 
 /// A history frame whose record was applied.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,7 +68,12 @@ pub struct Replica<P: Program> {
     run: Sequential<P>,
     /// The first sequence number that is neither applied nor skipped.
     position: u64,
+    /// The position from which the log is tidied next.
+    tidy_at: u64,
     received: Records,
+    /// The events among `received`. The wrappers keep their type out of this one's auto traits.
+    #[allow(clippy::box_collection)]
+    events: AssertUnwindSafe<Box<Vec<P::Event>>>,
     pending: Vec<Pending>,
     /// How many of `pending` the position has passed.
     passed: usize,
@@ -57,7 +92,9 @@ impl<P: Program> Replica<P> {
             core,
             run,
             position: start,
+            tidy_at: start,
             received: Records::default(),
+            events: Default::default(),
             pending: Vec::new(),
             passed: 0,
             results: Vec::new(),
@@ -139,18 +176,16 @@ impl<P: Program> Replica<P> {
         };
         let index = self.results.len();
         self.results.push(Err(Dropped::Overtaken));
-        let Ok(ahead) = usize::try_from(frame.sequence.wrapping_sub(end as u32).cast_signed())
-        else {
-            return end;
-        };
-        let sequence = end + ahead as u64;
-        let [older, newer] = frame.records;
-        let carried = (older.len() + newer.len()) / Self::RECORD_SIZE;
-        let fresh = carried.min(ahead + 1);
-        let known = (carried - fresh) * Self::RECORD_SIZE;
-        self.received.sequences.extend(sequence + 1 - fresh as u64..sequence + 1);
-        self.received.bytes.extend_from_slice(older.get(known..).unwrap_or_default());
-        self.received.bytes.extend_from_slice(&newer[known.saturating_sub(older.len())..]);
+        let ahead = self.shared.shifted(frame.sequence).wrapping_sub(end as u32).cast_signed();
+        let Ok(ahead) = usize::try_from(ahead) else { return end };
+        let (sequence, carried) = (end + ahead as u64, frame.ring.len() / Self::RECORD_SIZE);
+        for age in (0..carried.min(ahead + 1)).rev() {
+            let place = frame.oldest + carried - 1 - age;
+            let place = if place < carried { place } else { place - carried };
+            let record = &frame.ring[place * Self::RECORD_SIZE..][..Self::RECORD_SIZE];
+            self.received.sequences.push(sequence - age as u64);
+            self.received.bytes.extend_from_slice(record);
+        }
         self.pending.push(Pending { sequence, index, original: frame.original });
         sequence + 1
     }
@@ -158,15 +193,31 @@ impl<P: Program> Replica<P> {
     fn advance_to(&mut self, end: u64) {
         let received = std::mem::take(&mut self.received);
         let (late, logged) = self.shared.histories[self.core].append(&received, end);
-        let records = received.bytes.chunks_exact(Self::RECORD_SIZE);
-        for (&sequence, record) in received.sequences.iter().zip(records).skip(late) {
+        let records = received.bytes[late * Self::RECORD_SIZE..].chunks_exact(Self::RECORD_SIZE);
+        let mut events = std::mem::take(&mut **self.events);
+        for record in records.clone() {
+            if let Some((_, Content::Event(event))) = wire::read_record::<P>(record) {
+                events.push(event);
+            }
+        }
+        self.run.state().prefetch(&events);
+        let mut in_order = events.iter();
+        for (&sequence, record) in received.sequences[late..].iter().zip(records) {
+            let event = wire::time_of_event(record).and_then(|time| Some((in_order.next()?, time)));
             if self.position < sequence {
                 self.recover_to(sequence);
             }
-            if self.position == sequence {
-                self.apply(record);
+            match event {
+                _ if self.position != sequence => {}
+                Some((event, time)) => {
+                    let verdict = self.run.apply_at(event, time);
+                    self.conclude(Some(verdict));
+                }
+                None => self.apply(record),
             }
         }
+        events.clear();
+        **self.events = events;
         self.recover_to(end);
         self.received = received;
 
@@ -174,12 +225,15 @@ impl<P: Program> Replica<P> {
         self.shared.roster.set_busy(self.core, false);
         if logged > 2 * self.shared.log_records {
             self.trim_history();
+        } else if self.position >= self.tidy_at {
+            self.tidy_at = self.position + TIDY_INTERVAL;
+            self.shared.histories[self.core].tidy(self.shared.roster.raise_floor_to_slowest());
         }
         self.poisoned = false;
     }
 
     /// Applies the record at the position.
-    #[inline]
+    #[inline(never)]
     fn apply(&mut self, record: &[u8]) {
         let mut verdict = None;
         match wire::read_record::<P>(record) {
@@ -190,28 +244,34 @@ impl<P: Program> Replica<P> {
             }
             Some((_, Content::Nothing)) | None => {}
         }
-        self.run.audit(&self.shared.digests);
-        self.pass_to(self.position + 1, |pending| {
-            Ok(Delivery { frame: pending.original.clone(), verdict: verdict.take() })
-        });
+        self.conclude(verdict);
     }
 
-    /// Moves the position, and gives the frames that it passes their result.
-    #[inline]
-    fn pass_to(
-        &mut self,
-        position: u64,
-        mut result: impl FnMut(&Pending) -> Result<Delivery<P::Verdict>, Dropped>,
-    ) {
+    /// Moves past a record that has been applied, and gives its frame the verdict if that is ours.
+    #[inline(always)]
+    fn conclude(&mut self, verdict: Option<P::Verdict>) {
+        self.run.audit(&self.shared.digests);
+        if let Some(pending) = self.pending.get(self.passed)
+            && pending.sequence == self.position
+        {
+            self.results[pending.index] = Ok(Delivery { frame: pending.original.clone(), verdict });
+            self.passed += 1;
+        }
+        self.position += 1;
+    }
+
+    /// Moves the position past records that are not applied here, and drops their frames.
+    fn pass_to(&mut self, position: u64, dropped: Dropped) {
         self.position = position;
         while let Some(pending) = self.pending.get(self.passed).filter(|it| it.sequence < position)
         {
-            self.results[pending.index] = result(pending);
+            self.results[pending.index] = Err(dropped);
             self.passed += 1;
         }
     }
 
     /// Fills the gap from the position to `end` from the peers' logs.
+    #[inline(never)]
     fn recover_to(&mut self, end: u64) {
         let mut record = Vec::new();
         let mut wait = Wait::new(self.shared.patience);
@@ -227,7 +287,7 @@ impl<P: Program> Replica<P> {
                 _ if self.rejoin_if_out() => {}
                 Lookup::LostUntil(next) => {
                     self.counters.skipped += next - self.position;
-                    self.pass_to(next, |_| Err(Dropped::Voided));
+                    self.pass_to(next, Dropped::Voided);
                 }
                 Lookup::Open => {
                     force = !wait.pause();
@@ -259,7 +319,7 @@ impl<P: Program> Replica<P> {
             self.counters.rejoins += 1;
             let checkpoint = self.shared.roster.rejoin(self.core);
             self.run.clone_from(&checkpoint.state);
-            self.pass_to(checkpoint.position, |_| Err(Dropped::Overtaken));
+            self.pass_to(checkpoint.position, Dropped::Overtaken);
         }
         out
     }

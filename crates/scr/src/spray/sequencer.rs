@@ -54,6 +54,11 @@ impl<P: Program> Sequencer<P> {
         })
     }
 
+    /// The bytes that every frame grows by.
+    pub fn prefix_len(&self) -> usize {
+        self.prefix.len()
+    }
+
     /// Sequences a frame that arrived on `port` at `now`. Send the prefix and the frame as one.
     pub fn frame(&mut self, frame: &[u8], port: usize, now: Duration) -> Prefix<'_> {
         let event = P::event(frame, port);

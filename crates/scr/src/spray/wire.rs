@@ -35,6 +35,12 @@ pub(super) const HEADER_SIZE: usize = field::SEQUENCE.end;
 const TIME_SIZE: usize = 8;
 const PAYLOAD_AT: usize = TIME_SIZE + 1;
 
+// The kinds of record.
+const NOTHING: u8 = 0;
+const EVENT: u8 = 1;
+const TICK: u8 = 2;
+const CONTROL: u8 = 3;
+
 pub(super) const fn record_size<P: Program>() -> usize {
     PAYLOAD_AT + largest::<P>()
 }
@@ -57,15 +63,15 @@ pub(super) fn write_record<P: Program>(
     time.write(&mut record[..TIME_SIZE]);
     let payload = &mut record[PAYLOAD_AT..];
     record[TIME_SIZE] = match content {
-        Content::Nothing => 0,
+        Content::Nothing => NOTHING,
         Content::Event(event) => {
             event.write(&mut payload[..P::Event::SIZE]);
-            1
+            EVENT
         }
-        Content::Tick => 2,
+        Content::Tick => TICK,
         Content::Control(control) => {
             control.write(&mut payload[..P::Control::SIZE]);
-            3
+            CONTROL
         }
     };
 }
@@ -76,13 +82,19 @@ type Decoded<P> = (u64, Content<<P as Program>::Event, <P as Program>::Control>)
 pub(super) fn read_record<P: Program>(record: &[u8]) -> Option<Decoded<P>> {
     let payload = &record[PAYLOAD_AT..];
     let content = match record[TIME_SIZE] {
-        0 => Content::Nothing,
-        1 => Content::Event(Record::read(&payload[..P::Event::SIZE])?),
-        2 => Content::Tick,
-        3 => Content::Control(Record::read(&payload[..P::Control::SIZE])?),
+        NOTHING => Content::Nothing,
+        EVENT => Content::Event(Record::read(&payload[..P::Event::SIZE])?),
+        TICK => Content::Tick,
+        CONTROL => Content::Control(Record::read(&payload[..P::Control::SIZE])?),
         _ => return None,
     };
     Some((u64::read(&record[..TIME_SIZE])?, content))
+}
+
+/// The time of a valid record, if it is an event.
+#[inline(always)]
+pub(super) fn time_of_event(record: &[u8]) -> Option<u64> {
+    u64::read(&record[..TIME_SIZE]).filter(|_| record[TIME_SIZE] == EVENT)
 }
 
 /// Fills in the header before the records of `prefix`. If the whole is too long for IPv4, its length
@@ -117,14 +129,15 @@ pub(super) fn write_header<P: Program>(
 /// A frame whose header and records are all valid.
 pub(super) struct HistoryFrame<'a> {
     pub(super) sequence: u32,
-    /// The records from the oldest to the frame's own, in two pieces.
-    pub(super) records: [&'a [u8]; 2],
+    /// The records, and the index of the oldest. The one before it is the frame's own.
+    pub(super) ring: &'a [u8],
+    pub(super) oldest: usize,
     /// Where the original frame is.
     pub(super) original: Range<usize>,
 }
 
 impl<'a> HistoryFrame<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse<P: Program>(frame: &'a [u8]) -> Option<Self> {
         let header: &[u8; HEADER_SIZE] = frame.first_chunk()?;
         let size = record_size::<P>();
@@ -141,9 +154,9 @@ impl<'a> HistoryFrame<'a> {
             && checksum(&header[field::IP]) == [0; 2]
             && checksum(&frame[field::VERSION..start]) == [0; 2]
             && ring.chunks_exact(size).all(|record| read_record::<P>(record).is_some());
-        let (newer, older) = ring.split_at_checked(usize::from(header[field::OLDEST]) * size)?;
+        let oldest = header[field::OLDEST].into();
         let sequence = u32::read(&header[field::SEQUENCE])?;
-        valid.then_some(Self { sequence, records: [older, newer], original })
+        valid.then_some(Self { sequence, ring, oldest, original })
     }
 }
 

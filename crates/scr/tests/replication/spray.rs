@@ -203,3 +203,30 @@ fn the_rss_key_hashes_a_frame_to_its_core() {
         assert_eq!(hash % 512, core);
     }
 }
+
+#[test]
+fn replicas_join_a_running_stream_at_any_number() {
+    for first_sequence in [7, 1 << 30, 1 << 31, 3 << 30] {
+        let mut config = Config::default();
+        let mut replica = replicate(PortKnock::default(), 1, &config).unwrap().remove(0);
+        config.first_sequence = first_sequence;
+        let mut sequencer = Sequencer::<PortKnock>::new(1, 1, &config).unwrap();
+        let verdicts = [100, 101, 102].map(|port| {
+            let frame = syn(0, port);
+            verdict(
+                &mut replica,
+                &[sequencer.frame(&frame, 0, Duration::ZERO).bytes, &frame].concat(),
+            )
+        });
+        assert_eq!(verdicts, [Action::Drop, Action::Drop, Action::Pass].map(Ok));
+    }
+}
+
+#[test]
+fn a_tidy_log_still_has_what_the_slowest_replica_lacks() {
+    let ports: Vec<_> = [100, 101, 102].into_iter().chain([22; 5001]).collect();
+    let ([mut even, mut odd], frames) = knocks(&ports);
+    frames.iter().step_by(2).for_each(|frame| assert!(verdict(&mut even, frame).is_ok()));
+    assert_eq!(verdict(&mut odd, &frames[5003]), Ok(Action::Pass));
+    assert_eq!((odd.counters().recovered, odd.counters().skipped), (5002, 0));
+}
