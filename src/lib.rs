@@ -28,7 +28,7 @@
 //!
 //! # Features
 //!
-//! All but `smoltcp` are on by default.
+//! All but `smoltcp` and `tokio` are on by default.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -36,7 +36,10 @@
 //! | `emu` | The [`emu`] module, `emu:` ports and the [`TestBench`] |
 //! | `metrics` | The [`MetricsServer`] and `--metrics` |
 //! | `smoltcp` | `SmoltcpDevice`, which puts the smoltcp TCP/IP stack on any port |
+//! | `tokio` | `AsyncRxQueue` and `AsyncTxQueue`, which tasks can await, and `SmoltcpDevice::wait_async` |
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "cli")]
@@ -58,6 +61,8 @@ pub mod udp;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "tokio")]
+pub use asynchronous::{AsyncRxQueue, AsyncTxQueue};
 #[cfg(feature = "cli")]
 pub use control::ControlServer;
 pub use ixy_corec::*;

@@ -43,6 +43,9 @@ pub struct SmoltcpDevice {
     outgoing: Outgoing,
     /// What went wrong during a poll, which has no way to say so.
     error: Option<Error>,
+    /// `rx` again, from the first `wait_async` on.
+    #[cfg(feature = "tokio")]
+    awaited: Option<crate::AsyncRxQueue>,
 }
 
 #[derive(Debug)]
@@ -56,7 +59,16 @@ impl SmoltcpDevice {
     /// [`coalesced`](crate::PortConfig::coalesced), since the stack checks checksums.
     pub fn new(rx: RxQueue, tx: TxQueue, pool: &Pool) -> Self {
         let outgoing = Outgoing { batch: pool.batch(BURST), dropped: 0 };
-        Self { rx, tx, received: pool.batch(BURST), delivered: 0, outgoing, error: None }
+        Self {
+            rx,
+            tx,
+            received: pool.batch(BURST),
+            delivered: 0,
+            outgoing,
+            error: None,
+            #[cfg(feature = "tokio")]
+            awaited: None,
+        }
     }
 
     /// Hands what the stack has written to the port, as far as its ring has room. Never blocks.
@@ -75,15 +87,40 @@ impl SmoltcpDevice {
     ///
     /// As for [`flush`](Self::flush).
     pub fn wait(&mut self, timeout: Duration) -> Result<()> {
+        match self.prepare_sleep(timeout)? {
+            Some(timeout) => self.rx.wait(timeout).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Like [`wait`](Self::wait), for a task of a tokio runtime that has I/O and time enabled. The
+    /// device then stays with that runtime. Cancelling it loses no frame.
+    ///
+    /// # Errors
+    ///
+    /// As for [`flush`](Self::flush) and [`AsyncRxQueue::new`](crate::AsyncRxQueue::new).
+    #[cfg(feature = "tokio")]
+    pub async fn wait_async(&mut self, timeout: Duration) -> Result<()> {
+        tokio::task::coop::consume_budget().await;
+        let Some(timeout) = self.prepare_sleep(timeout)? else { return Ok(()) };
+        let rx = match &mut self.awaited {
+            Some(rx) => rx,
+            none => none.insert(crate::AsyncRxQueue::new(self.rx.clone())?),
+        };
+        tokio::time::timeout(timeout, rx.sleep()).await.map_or(Ok(()), |slept| slept.map(drop))
+    }
+
+    /// Flushes, and returns how long a sleep may last, or none if there is work for a poll.
+    fn prepare_sleep(&mut self, timeout: Duration) -> Result<Option<Duration>> {
         self.flush()?;
         self.tx.reclaim(&mut self.outgoing.batch)?;
         let is_blocked = !self.outgoing.batch.is_empty();
         if self.delivered < self.received.len() && !is_blocked || timeout.is_zero() {
-            return Ok(());
+            return Ok(None);
         }
         self.received.release_cache();
         self.outgoing.batch.release_cache();
-        self.rx.wait(if is_blocked { timeout.min(TX_RETRY) } else { timeout }).map(drop)
+        Ok(Some(if is_blocked { timeout.min(TX_RETRY) } else { timeout }))
     }
 
     /// The frames of the stack for which the pool had no buffer. The port counts all other drops.

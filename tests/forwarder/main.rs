@@ -1,6 +1,7 @@
 //! The runner, the command line and the forwarder, on the software NIC.
 #![cfg(all(feature = "cli", feature = "emu", feature = "metrics"))]
 
+mod asynchronous;
 mod bad_input;
 mod bystanders;
 mod control;

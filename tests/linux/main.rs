@@ -5,6 +5,7 @@ mod af_xdp;
 mod both;
 mod errors;
 mod forwarding;
+mod operating;
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;
