@@ -11,7 +11,6 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::socket::MsgFlags;
 use socket2::Socket;
 
 const MOST_CLIENTS: usize = 64;
@@ -141,7 +140,7 @@ impl Client {
     #[cfg(feature = "cli")]
     pub fn has_finished(&self) -> bool {
         let mut byte = [std::mem::MaybeUninit::uninit()];
-        let read = self.connection.socket.recv_with_flags(&mut byte, MsgFlags::MSG_DONTWAIT.bits());
+        let read = self.connection.socket.recv_with_flags(&mut byte, nix::libc::MSG_DONTWAIT);
         !read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
