@@ -6,7 +6,12 @@ use ixy_nf::emu::Chip;
 use crate::frames::{Protocol, VLAN, packet, plain, tagged};
 use crate::rig::{Rig, TICK};
 
-on_both_chips!(received_frames_tell_their_checksums, the_chip_fills_in_checksums);
+on_both_chips!(
+    received_frames_tell_their_checksums,
+    the_chip_fills_in_checksums,
+    runs_of_requests_meet_every_place_in_a_full_ring,
+    a_request_is_honoured_or_counted,
+);
 
 const V4: [&str; 2] = ["10.0.0.1:1000", "10.0.0.2:2000"];
 const V6: [&str; 2] = ["[2001:db8::1]:1000", "[2001:db8::2]:2000"];
@@ -77,4 +82,70 @@ fn the_chip_fills_in_checksums(chip: Chip) {
         assert_eq!(rig.model().take_transmitted(), expected);
     }
     assert_eq!(rig.counters().tx_packets, 300);
+}
+
+/// Runs of every length, among other frames, in batches that the ring can take only part of.
+fn runs_of_requests_meet_every_place_in_a_full_ring(chip: Chip) {
+    let mut rig = Rig::with(chip, |config| config.tx_ring_size = 64);
+    let (mut random, mut expected) = (fastrand::Rng::with_seed(16), Vec::new());
+    let mut sent = Vec::new();
+    for _ in 0..300 {
+        while rig.batch.len() < 50 {
+            let (right, is_v4, transport) = random.choice(packets()).unwrap();
+            let wrong =
+                spoiled(&right, if is_v4 && random.bool() { IPV4_CHECKSUM } else { transport });
+            let (asks, longest) = (random.u8(..4) > 0, random.choice([2, 40]).unwrap());
+            for _ in 0..random.usize(1..longest) {
+                let mut frame = rig.batch.push_bytes(&wrong).unwrap();
+                if asks {
+                    frame.request_checksums();
+                }
+                expected.push(if asks { right.clone() } else { wrong.clone() });
+            }
+        }
+        assert!(rig.tx[0].send(&mut rig.batch).unwrap() > 0, "the ring never got its slots back");
+        rig.advance(TICK);
+        sent.extend(rig.model().take_transmitted());
+    }
+    assert_eq!(sent.len() + rig.batch.len(), expected.len());
+    assert!(sent == expected[..sent.len()]);
+    assert_eq!(rig.tx[0].reclaim(&mut rig.batch).unwrap(), 0);
+}
+
+fn a_request_is_honoured_or_counted(chip: Chip) {
+    let mut rig = Rig::new(chip);
+    let mut send = |frame: &[u8]| {
+        rig.batch.push_bytes(frame).unwrap().request_checksums();
+        rig.tx[0].send(&mut rig.batch).unwrap();
+        rig.advance(TICK);
+        (rig.model().take_transmitted().remove(0), rig.counters().tx_checksums_skipped)
+    };
+    // Extension headers are no part of what UDP's checksum covers.
+    let right = packet(Protocol::Udp, V6[0], V6[1]);
+    let extended = |frame: &[u8], kind: u8, header: &[u8]| {
+        let mut frame = [&frame[..54], header, &frame[54..]].concat();
+        (frame[19], frame[20]) = (frame[19] + header.len() as u8, kind);
+        frame
+    };
+    let options: (u8, &[u8]) = (60, &[17, 0, 1, 4, 0, 0, 0, 0]);
+    let atomic_fragment: (u8, &[u8]) = (44, &[17, 0, 0, 0, 0, 0, 0, 1]);
+    let authentication: (u8, &[u8]) = (51, &[17, 2, 0, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 0]);
+    let wrong = spoiled(&right, 54 + 6);
+    for (kind, header) in [options, atomic_fragment, authentication] {
+        assert_eq!(send(&extended(&wrong, kind, header)), (extended(&right, kind, header), 0));
+    }
+
+    // A bare acknowledgement arrives padded, and a frame may have a trailer.
+    let mut bare = Vec::new();
+    let link = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]);
+    link.ipv4([10; 4], [11; 4], 9).tcp(1, 2, 3, 4).write(&mut bare, &[]).unwrap();
+    for padded in [[&bare[..], &[0; 6]].concat(), [&bare[..], &[7; 20]].concat()] {
+        assert_eq!(send(&spoiled(&padded, 34 + 16)), (padded, 0));
+    }
+    assert_eq!(send(&plain(60)), (plain(60), 0));
+
+    let first_fragment = extended(&wrong, 44, &[17, 0, 0, 1, 0, 0, 0, 1]);
+    assert_eq!(send(&first_fragment), (first_fragment, 1));
+    let cut = &wrong[..wrong.len() - 1];
+    assert_eq!(send(cut), (cut.to_vec(), 2));
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use super::status::{self, Checksum, Findings};
+use super::status::{self, Checksum};
 
 /// Bits above the length in [`Entry::len`]. Any of them makes the word too large for a transmit
 /// queue's fast path, so that one comparison finds every frame that needs care.
@@ -67,9 +67,9 @@ impl Entry {
             len: self.len
                 | bit(notes.unfinished || coalesced, flag::CHECKSUMS)
                 | bit(coalesced, flag::COALESCED),
-            status: status::PLAIN
-                | bit(notes.hash.is_some(), status::PLAIN_HAS_HASH)
-                | bit(notes.checked, status::PLAIN_CHECKED)
+            status: status::RECEIVED
+                | bit(notes.hash.is_some(), status::HAS_HASH)
+                | bit(notes.checked, status::PARSED | status::TRANSPORT_CHECKED)
                 | bit(notes.arrival.is_some(), status::HAS_ARRIVAL),
             hash: notes.hash.unwrap_or(0),
             segment_size: notes.segment_size.unwrap_or(0),
@@ -97,7 +97,7 @@ impl Entry {
 
     #[inline]
     pub(super) fn id(self) -> Option<u64> {
-        (self.status & status::FORMAT != 0).then_some(self.id)
+        (self.status & status::RECEIVED != 0).then_some(self.id)
     }
 
     #[inline]
@@ -108,13 +108,12 @@ impl Entry {
 
     #[inline]
     pub(super) fn rss_hash(self) -> Option<u32> {
-        Findings::of(self.status).has_hash.then_some(self.hash)
+        (self.status & status::HAS_HASH != 0).then_some(self.hash)
     }
 
     /// The IP header's and the transport's.
     #[inline]
     pub(super) fn checksums(self) -> (Checksum, Checksum) {
-        let Findings { ip, transport, .. } = Findings::of(self.status);
-        (ip, transport)
+        (Checksum::of_ip(self.status), Checksum::of_transport(self.status))
     }
 }

@@ -1,9 +1,8 @@
-//! A frame's status word, which stays in its driver's own format until somebody asks about it.
+//! A frame's status word: what its port found out about it.
 //!
-//! Most kinds of port write the [`PLAIN`] format. A driver that wants to copy the word straight
-//! from its descriptors takes a number with [`format`] and supplies a [`Decoder`].
-
-use once_cell::race::OnceRef;
+//! Each question about the word is a mask and a comparison. Several bits can say the same thing,
+//! and they lie where NICs' descriptors have them, so that a driver can copy most of the word
+//! without moving any. Bits that have no name here are ignored.
 
 /// What a port found when it checked a received frame's checksum.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -18,52 +17,46 @@ pub enum Checksum {
     Bad,
 }
 
-/// The bits that name the format. They are zero in a frame that was made here.
-pub(crate) const FORMAT: u32 = 7 << FORMAT_SHIFT;
-const FORMAT_SHIFT: u32 = 16;
-/// In every format. All other bits are the format's own.
+/// It came from a port, and so has an id.
+pub(crate) const RECEIVED: u32 = 1 << 16;
 pub(crate) const HAS_ARRIVAL: u32 = 1 << 0;
+pub(crate) const HAS_HASH: u32 = 0xf << 10;
 
-pub(crate) const PLAIN: u32 = 1 << FORMAT_SHIFT;
-pub(super) const PLAIN_HAS_HASH: u32 = 1 << 1;
-pub(super) const PLAIN_CHECKED: u32 = 1 << 2;
+/// The port has understood the headers. Without this, no checksum counts as checked.
+pub(crate) const PARSED: u32 = 1 << 3;
+/// Cancels [`PARSED`].
+pub(crate) const MISPARSED: u32 = 1 << 26;
 
-/// The bits of a driver's own format, whose number is from 2 to 7.
-pub(crate) const fn format(number: u32) -> u32 {
-    assert!(2 <= number && number <= FORMAT >> FORMAT_SHIFT);
-    number << FORMAT_SHIFT
-}
+pub(crate) const IP_CHECKED: u32 = 1 << 6;
+pub(crate) const IP_BAD: u32 = 1 << 22 | 1 << 31;
 
-/// What a status word says.
-#[derive(Clone, Copy)]
-pub(crate) struct Findings {
-    pub has_hash: bool,
-    pub ip: Checksum,
-    pub transport: Checksum,
-}
+pub(crate) const TRANSPORT_CHECKED: u32 = 1 << 5;
+/// Cancels [`TRANSPORT_CHECKED`].
+pub(crate) const TRANSPORT_MISCHECKED: u32 = 1 << 15;
+pub(crate) const TRANSPORT_BAD: u32 = 1 << 23 | 1 << 30;
+/// The port also calls a checksum bad that is merely absent, so only its "good" can be trusted.
+pub(crate) const TRANSPORT_MAY_BE_ABSENT: u32 = 1 << 4 | 1 << 19;
 
-pub(crate) type Decoder = fn(status: u32) -> Findings;
+impl Checksum {
+    #[inline(always)]
+    pub(super) fn of_ip(status: u32) -> Self {
+        Self::of(status, PARSED | IP_CHECKED, MISPARSED, IP_BAD, 0)
+    }
 
-static DECODERS: [OnceRef<'static, Decoder>; 8] = [const { OnceRef::new() }; 8];
+    #[inline(always)]
+    pub(super) fn of_transport(status: u32) -> Self {
+        let (needed, cancelling) = (PARSED | TRANSPORT_CHECKED, MISPARSED | TRANSPORT_MISCHECKED);
+        Self::of(status, needed, cancelling, TRANSPORT_BAD, TRANSPORT_MAY_BE_ABSENT)
+    }
 
-/// Tells how to read a [`format`], before the first frame with it is received.
-pub(crate) fn register(format: u32, decoder: &'static Decoder) {
-    let _ = DECODERS[(format >> FORMAT_SHIFT) as usize].set(decoder);
-}
-
-impl Findings {
-    #[inline]
-    pub(super) fn of(status: u32) -> Self {
-        match DECODERS[((status & FORMAT) >> FORMAT_SHIFT) as usize].get() {
-            Some(decode) => decode(status),
-            None => Self {
-                has_hash: status & PLAIN_HAS_HASH != 0,
-                ip: Checksum::Unknown,
-                transport: match status & PLAIN_CHECKED {
-                    0 => Checksum::Unknown,
-                    _ => Checksum::Good,
-                },
-            },
+    #[inline(always)]
+    fn of(status: u32, needed: u32, cancelling: u32, bad: u32, doubtful: u32) -> Self {
+        if status & (needed | cancelling | bad) == needed {
+            Self::Good
+        } else if status & (needed | cancelling | doubtful) == needed {
+            Self::Bad
+        } else {
+            Self::Unknown
         }
     }
 }

@@ -120,7 +120,9 @@ impl Store {
             let ether_type = frame.get(12 + VLAN_TAG * index..).unwrap_or_default();
             matches!(ether_type, [0x81 | 0x91, 0x00, ..] | [0x88, 0xa8, ..])
         };
-        frame.len() <= self.mtu + ETHERNET_HEADER + VLAN_TAG * (0..2).take_while(is_tag).count()
+        let untagged = self.mtu + ETHERNET_HEADER;
+        frame.len() <= untagged
+            || frame.len() <= untagged + VLAN_TAG * (0..2).take_while(is_tag).count()
     }
 
     /// The longest frame that a fresh ordinary buffer holds.

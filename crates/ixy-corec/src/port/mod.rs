@@ -6,6 +6,7 @@
 
 mod backend;
 mod bell;
+mod checksums;
 mod config;
 mod control;
 mod counting;

@@ -30,6 +30,7 @@ pub(crate) struct PortState {
     pub rx: Box<[CachePadded<Traffic>]>,
     pub tx: Box<[CachePadded<Traffic>]>,
     pub pool_empty: CachePadded<AtomicU64>,
+    pub(super) checksums_skipped: AtomicU64,
     rx_dropped: DropCounters,
     tx_dropped: DropCounters,
     mac_address: AtomicU64,
@@ -64,6 +65,7 @@ impl PortState {
             rx: traffic(config.rx_queues),
             tx: traffic(config.tx_queues),
             pool_empty: CachePadded::default(),
+            checksums_skipped: AtomicU64::new(0),
             rx_dropped: DropCounters::default(),
             tx_dropped: DropCounters::default(),
             mac_address: AtomicU64::new(0),
@@ -124,6 +126,7 @@ impl PortState {
             rx_queue_packets,
             tx_queue_packets,
             pool_empty: self.pool_empty.load(Relaxed),
+            tx_checksums_skipped: self.checksums_skipped.load(Relaxed),
             link_changes: self.link_changes.load(Relaxed),
         }
     }

@@ -101,6 +101,9 @@ pub struct Counters {
     pub tx_queue_packets: Vec<u64>,
     /// Polls that left frames waiting because the pool had no buffer.
     pub pool_empty: u64,
+    /// Frames that asked for checksums, and were sent with one that could not be computed: they were
+    /// damaged, the first fragment of TCP or UDP, or still on an IPv6 source route.
+    pub tx_checksums_skipped: u64,
     /// How often the link has gone up or down.
     pub link_changes: u64,
 }

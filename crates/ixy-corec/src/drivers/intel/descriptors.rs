@@ -112,6 +112,7 @@ impl Descriptors {
             count,
             pool_address: self.pool_address,
             plain_len: self.plain_len,
+            command: 0,
         }
     }
 }

@@ -5,9 +5,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use crate::Checksum;
-use crate::buffer::status::{self, Decoder, Findings};
-use crate::offload::{Headers, IpVersion, Transport};
+use crate::buffer::status;
 
 #[cfg(target_endian = "big")]
 compile_error!("the descriptor formats assume a little-endian machine");
@@ -18,6 +16,24 @@ pub(super) type Descriptor = [AtomicU64; 2];
 /// In a received descriptor's second word, on both chips.
 pub(super) const RX_DONE: u64 = 1 << 0;
 pub(super) const RX_END_OF_PACKET: u32 = 1 << 1;
+
+/// The headers of a frame whose checksums a chip is to fill in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub link_len: u8,
+    pub ip_len: u8,
+    pub transport_len: u8,
+    pub is_ipv4: bool,
+}
+
+impl Shape {
+    /// The transport is TCP if its header has any other length.
+    pub const UDP_LEN: u8 = 8;
+
+    fn is_tcp(self) -> bool {
+        self.transport_len != Self::UDP_LEN
+    }
+}
 
 /// What a chip needs in order to fill in a frame's checksums.
 pub(crate) struct Offload {
@@ -30,20 +46,10 @@ pub(crate) struct Offload {
 /// A received descriptor is four 32-bit quarters: the RSS hash is the second, the status the third
 /// and the length in the fourth.
 pub(crate) trait Format: Sized + 'static {
-    /// The chip's mark in a frame's status.
-    const SOURCE: u32;
-    const DECODER: &'static Decoder = &(decode::<Self> as Decoder);
-
     const RX_LEN_SHIFT: u32;
     const RX_LEN_MASK: u32;
-    /// The bits of the third quarter that a frame's status keeps.
-    const RX_STATUS: u32;
-    /// Those of them that spoil the frame.
+    /// The bits of the third quarter that spoil the frame.
     const RX_ERRORS: u32;
-    /// The status also keeps the low bits of one more quarter, moved to where it has room.
-    const RX_TYPE_QUARTER: usize;
-    const RX_TYPE_MASK: u32;
-    const RX_TYPE_SHIFT: u32;
 
     /// The third quarter of a transmit descriptor for a whole frame.
     const TX_COMMAND: u32;
@@ -55,12 +61,11 @@ pub(crate) trait Format: Sized + 'static {
     /// All set in the second word by that write-back.
     const TX_DONE: u64;
 
-    fn has_hash(status: u32) -> bool;
+    /// A frame's [`status`] word, with the chip's own end mark and errors beside it. It has no
+    /// branches, so that the compiler can apply it to a whole vector of descriptors.
+    fn rx_status(quarters: [u32; 4]) -> u32;
 
-    /// The IP header's and the transport's.
-    fn checksums(status: u32) -> (Checksum, Checksum);
-
-    fn offload(headers: &Headers, transport: Transport) -> Offload;
+    fn offload(shape: Shape) -> Offload;
 
     /// The second word of a transmit descriptor.
     #[inline(always)]
@@ -70,17 +75,10 @@ pub(crate) trait Format: Sized + 'static {
     }
 }
 
-fn decode<F: Format>(status: u32) -> Findings {
-    let (ip, transport) = F::checksums(status);
-    Findings { has_hash: F::has_hash(status), ip, transport }
-}
-
-fn checksum(checked: bool, bad: bool) -> Checksum {
-    match (checked, bad) {
-        (false, _) => Checksum::Unknown,
-        (true, false) => Checksum::Good,
-        (true, true) => Checksum::Bad,
-    }
+/// Bits that mean in a descriptor what `meaning` does in a status word, and so can be copied.
+const fn same(bits: u32, meaning: u32) -> u32 {
+    assert!(bits & meaning == bits);
+    bits
 }
 
 /// The 82599's advanced descriptors.
@@ -109,21 +107,9 @@ impl Ixgbe {
 }
 
 impl Format for Ixgbe {
-    const SOURCE: u32 = status::format(2);
-
     const RX_LEN_SHIFT: u32 = 0;
     const RX_LEN_MASK: u32 = 0xffff;
-    const RX_STATUS: u32 = RX_END_OF_PACKET
-        | Self::UDPCS
-        | Self::L4CS
-        | Self::IPCS
-        | Self::RXE
-        | Self::TCPE
-        | Self::IPE;
     const RX_ERRORS: u32 = Self::RXE;
-    const RX_TYPE_QUARTER: usize = 0;
-    const RX_TYPE_MASK: u32 = Self::RSS_TYPE | Self::PACKET_TYPE_UDP;
-    const RX_TYPE_SHIFT: u32 = 19;
 
     const TX_COMMAND: u32 = Self::DTYP_DATA | Self::EOP | Self::IFCS | Self::DEXT;
     const TX_LEN_TWICE: bool = true;
@@ -131,27 +117,28 @@ impl Format for Ixgbe {
     const TX_REPORT: u64 = 1 << 27;
     const TX_DONE: u64 = 1 << 32;
 
-    #[inline]
-    fn has_hash(status: u32) -> bool {
-        status >> Self::RX_TYPE_SHIFT & Self::RSS_TYPE != 0
+    /// Erratum: UDP that carries no checksum may be flagged (Linux `ixgbe_rx_checksum`).
+    #[inline(always)]
+    fn rx_status([kind, _, bits, _]: [u32; 4]) -> u32 {
+        const KIND_SHIFT: u32 = 10;
+        const KIND: u32 = same(Ixgbe::RSS_TYPE << KIND_SHIFT, status::HAS_HASH)
+            | same(Ixgbe::PACKET_TYPE_UDP << KIND_SHIFT, status::TRANSPORT_MAY_BE_ABSENT);
+        const BITS: u32 = same(Ixgbe::IPCS, status::IP_CHECKED)
+            | same(Ixgbe::IPE, status::IP_BAD)
+            | same(Ixgbe::L4CS, status::TRANSPORT_CHECKED)
+            | same(Ixgbe::TCPE, status::TRANSPORT_BAD)
+            | same(Ixgbe::UDPCS, status::TRANSPORT_MAY_BE_ABSENT);
+        let bits = bits & (BITS | RX_END_OF_PACKET | Self::RX_ERRORS);
+        bits | kind << KIND_SHIFT & KIND | status::RECEIVED | status::PARSED
     }
 
-    #[inline]
-    fn checksums(status: u32) -> (Checksum, Checksum) {
-        let has = |bits: u32| status & bits != 0;
-        // Erratum: UDP that carries no checksum may be flagged (Linux `ixgbe_rx_checksum`).
-        let udp = has(Self::UDPCS | Self::PACKET_TYPE_UDP << Self::RX_TYPE_SHIFT);
-        let checked = has(Self::L4CS) && !(udp && has(Self::TCPE));
-        (checksum(has(Self::IPCS), has(Self::IPE)), checksum(checked, has(Self::TCPE)))
-    }
-
-    fn offload(headers: &Headers, transport: Transport) -> Offload {
-        let ipv4 = headers.ip == IpVersion::V4;
-        let lengths = (headers.l3 << 9 | (headers.l4 - headers.l3)) as u64;
+    fn offload(shape: Shape) -> Offload {
+        let ipv4 = shape.is_ipv4;
+        let lengths = u64::from(shape.link_len) << 9 | u64::from(shape.ip_len);
         let kind = Self::DTYP_CONTEXT
             | Self::DEXT
             | if ipv4 { Self::TUCMD_IPV4 } else { 0 }
-            | if transport == Transport::Tcp { Self::TUCMD_TCP } else { 0 };
+            | if shape.is_tcp() { Self::TUCMD_TCP } else { 0 };
         let command = Self::CHECK_CONTEXT | Self::TXSM | if ipv4 { Self::IXSM } else { 0 };
         Offload { context: Some([lengths, kind.into()]), command }
     }
@@ -162,14 +149,18 @@ pub(crate) struct I40e;
 
 impl I40e {
     const L3L4P: u32 = 1 << 3;
-    const FLTSTAT_RSS: u32 = 3 << 12;
+    /// FLTSTAT is 3 with a hash. Its only other value with this bit is reserved.
+    const FLTSTAT_HIGH: u32 = 1 << 13;
     const IPV6EXADD: u32 = 1 << 15;
     const RXE: u32 = 1 << 19;
     const IPE: u32 = 1 << 22;
     const L4E: u32 = 1 << 23;
     const OVERSIZE: u32 = 1 << 25;
     const PPRS: u32 = 1 << 26;
-    const PTYPE_LOW: u32 = 3 << 30;
+    /// The first packet types of IPv4 and of IPv6. Both go on alike: fragment, other protocol, UDP,
+    /// a gap, TCP, SCTP and ICMP.
+    const PTYPE_IPV4: u32 = 22;
+    const PTYPE_IPV6: u32 = 88;
 
     const EOP: u32 = 1 << 4;
     const ICRC: u32 = 1 << 6;
@@ -180,23 +171,9 @@ impl I40e {
 }
 
 impl Format for I40e {
-    const SOURCE: u32 = status::format(3);
-
     const RX_LEN_SHIFT: u32 = 6;
     const RX_LEN_MASK: u32 = 0x3fff;
-    const RX_STATUS: u32 = RX_END_OF_PACKET
-        | Self::L3L4P
-        | Self::FLTSTAT_RSS
-        | Self::IPV6EXADD
-        | Self::RX_ERRORS
-        | Self::IPE
-        | Self::L4E
-        | Self::PPRS
-        | Self::PTYPE_LOW;
     const RX_ERRORS: u32 = Self::RXE | Self::OVERSIZE;
-    const RX_TYPE_QUARTER: usize = 3;
-    const RX_TYPE_MASK: u32 = 0x3f;
-    const RX_TYPE_SHIFT: u32 = 4;
 
     const TX_COMMAND: u32 = Self::EOP | Self::ICRC;
     const TX_LEN_TWICE: bool = false;
@@ -204,28 +181,57 @@ impl Format for I40e {
     const TX_REPORT: u64 = 1 << 5;
     const TX_DONE: u64 = 0xf;
 
-    #[inline]
-    fn has_hash(status: u32) -> bool {
-        status & Self::FLTSTAT_RSS == Self::FLTSTAT_RSS
-    }
-
     /// As Linux's `i40e_rx_checksum`, for the packet types that are no tunnels.
-    #[inline]
-    fn checksums(status: u32) -> (Checksum, Checksum) {
-        let has = |bits: u32| status & bits != 0;
-        let packet_type = (status >> Self::RX_TYPE_SHIFT & Self::RX_TYPE_MASK) << 2 | status >> 30;
-        let parsed = has(Self::L3L4P) && !has(Self::PPRS);
-        let ipv4 = matches!(packet_type, 22..=28);
-        let transport = matches!(packet_type, 24 | 26 | 90 | 92) && !has(Self::IPV6EXADD);
-        (checksum(parsed && ipv4, has(Self::IPE)), checksum(parsed && transport, has(Self::L4E)))
+    #[inline(always)]
+    fn rx_status([_, _, bits, last]: [u32; 4]) -> u32 {
+        const BITS: u32 = same(I40e::L3L4P, status::PARSED)
+            | same(I40e::PPRS, status::MISPARSED)
+            | same(I40e::FLTSTAT_HIGH, status::HAS_HASH)
+            | same(I40e::IPE, status::IP_BAD)
+            | same(I40e::L4E, status::TRANSPORT_BAD)
+            | same(I40e::IPV6EXADD, status::TRANSPORT_MISCHECKED);
+        // A table has what is checked in each packet type, and a shift looks a type up.
+        const IP: u32 = status::IP_CHECKED;
+        const TRANSPORT: u32 = status::TRANSPORT_CHECKED;
+        const IPV4: u32 = table([IP, IP, IP | TRANSPORT, IP, IP | TRANSPORT, IP, IP]);
+        const IPV6: u32 = table([0, 0, TRANSPORT, 0, TRANSPORT, 0, 0]);
+        const fn table([a, b, c, d, e, f, g]: [u32; 7]) -> u32 {
+            const { assert!(IP == TRANSPORT << 1) };
+            a | b << 2 | c << 4 | d << 6 | e << 8 | f << 10 | g << 12
+        }
+
+        let packet_type = (last & 0x3f) << 2 | bits >> 30;
+        let look_up = |table: u32, first: u32| {
+            table.checked_shr(packet_type.wrapping_sub(first).wrapping_mul(2)).unwrap_or(0)
+        };
+        let checked = look_up(IPV4, Self::PTYPE_IPV4) | look_up(IPV6, Self::PTYPE_IPV6);
+        let bits = bits & (BITS | RX_END_OF_PACKET | Self::RX_ERRORS);
+        bits | checked & (IP | TRANSPORT) | status::RECEIVED
     }
 
-    fn offload(headers: &Headers, transport: Transport) -> Offload {
-        let Headers { l3, l4, payload, .. } = *headers;
-        let lengths = ((l3 / 2) << 16 | ((l4 - l3) / 4) << 23 | ((payload - l4) / 4) << 30) as u64;
-        let ip =
-            if headers.ip == IpVersion::V4 { Self::IIPT_IPV4_CHECKSUM } else { Self::IIPT_IPV6 };
-        let transport = if transport == Transport::Tcp { Self::L4T_TCP } else { Self::L4T_UDP };
+    fn offload(shape: Shape) -> Offload {
+        let lengths = u64::from(shape.link_len / 2) << 16
+            | u64::from(shape.ip_len / 4) << 23
+            | u64::from(shape.transport_len / 4) << 30;
+        let ip = if shape.is_ipv4 { Self::IIPT_IPV4_CHECKSUM } else { Self::IIPT_IPV6 };
+        let transport = if shape.is_tcp() { Self::L4T_TCP } else { Self::L4T_UDP };
         Offload { context: None, command: lengths | ip | transport }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_x710_vouches_only_for_the_checksums_that_a_packet_type_has() {
+        for packet_type in 0..256 {
+            let status = I40e::rx_status([0, 0, packet_type << 30, packet_type >> 2 | 60 << 6]);
+            let checked =
+                [status::IP_CHECKED, status::TRANSPORT_CHECKED].map(|bit| status & bit != 0);
+            let expected =
+                [matches!(packet_type, 22..=28), matches!(packet_type, 24 | 26 | 90 | 92)];
+            assert_eq!(checked, expected, "packet type {packet_type}");
+        }
     }
 }

@@ -18,5 +18,6 @@ mod registers;
 mod rx;
 mod tx;
 mod tx_care;
+mod tx_offload;
 
 pub(super) use open::{identify, open};

@@ -14,7 +14,6 @@ use super::queues::{Nudge, Queues};
 use super::rx::RxRing;
 use super::tx::TxRing;
 use super::{gate, i40e, ixgbe};
-use crate::buffer::status;
 use crate::bus::Mapping;
 use crate::port::{Bell, Filters, PortParts, PortState, Traits, Watch};
 use crate::{Capabilities, Device, Error, Pool, Port, PortConfig, Result};
@@ -56,7 +55,6 @@ fn assemble<F: Format>(
         store.region().prefer_node(node);
     }
     let mapping = Mapping::new(&device, store.region().clone())?;
-    status::register(F::SOURCE, F::DECODER);
 
     let mut vectors = device.interrupts(config.rx_queues as u16 + 1)?;
     let events = vectors.remove(0);

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::descriptors::{Backing, Descriptors};
 use super::format::Format;
-use super::path::Path;
+use super::path::{Path, Run};
 use crate::buffer::{BLOCK, Cache, Entry};
 use crate::bus::barrier;
 use crate::{Batch, Result};
@@ -99,12 +99,12 @@ impl TxRing {
         let taken = unsafe {
             match self.queue_plain::<F, P>(batch, 0) {
                 taken if taken == len => taken,
-                taken => self.queue_rest::<F>(batch, taken),
+                taken => self.queue_rest::<F, P>(batch, taken),
             }
         };
         batch.forget_rows(0, taken);
         if self.next != first {
-            self.report::<F>(self.next - 1);
+            self.ask_for_reports::<F>(first);
             self.progress.queued.store(self.next, Release);
             self.slots.tail.ring(self.index(self.next) as u32);
         }
@@ -122,33 +122,51 @@ impl TxRing {
         batch: &mut Batch,
         row: usize,
     ) -> usize {
+        let run = self.room_for(batch, row);
+        // SAFETY: the caller's promises, and the run was just made.
+        unsafe { self.queue_run::<F, P>(run) }
+    }
+
+    /// The rows from `row` on for which there are free slots before the ring wraps.
+    #[inline(always)]
+    pub fn room_for(&self, batch: &mut Batch, row: usize) -> Run {
         let index = self.index(self.next);
         let count = (batch.len() - row).min(self.free()).min(self.usable() + 1 - index);
+        // SAFETY: only a pointer is taken.
+        self.slots.run(index, unsafe { batch.parts_mut() }.0, row, count)
+    }
+
+    /// Queues the rows of `run` up to one that needs care, and returns how many that was.
+    ///
+    /// # Safety
+    ///
+    /// As for [`queue_plain`](Self::queue_plain). The run must be, or begin, the latest
+    /// [`room_for`](Self::room_for), with nothing queued since.
+    #[inline(always)]
+    pub unsafe fn queue_run<F: Format, P: Path>(&mut self, run: Run) -> usize {
         // SAFETY: the slots are free and adjacent, and the rows are live and only read.
-        let count = unsafe { P::fill::<F>(self.slots.run(index, batch.parts_mut().0, row, count)) };
-        let mut block_end = self.next | (BLOCK as u64 - 1);
+        let count = unsafe { P::fill::<F>(run) };
         self.next += count as u64;
-        while block_end < self.next {
-            self.report::<F>(block_end);
-            block_end += BLOCK as u64;
-        }
         count
     }
 
-    /// Queues one frame or segment, behind its context if the chip holds another. There must be
-    /// room for both.
+    /// Queues a context descriptor, unless the chip holds it already. There must be room for it
+    /// and for a frame, which must follow in the same send.
+    pub fn queue_context(&mut self, context: [u64; 2]) {
+        if self.context.replace(context) != Some(context) {
+            self.write(context, NO_BUFFER);
+        }
+    }
+
+    /// Queues one frame, or a segment that has `more` behind it. There must be room.
     ///
     /// # Safety
     ///
     /// The entry must lie in an ordinary buffer of the ring's pool, which the caller gives up.
-    pub unsafe fn queue_one<F: Format>(&mut self, entry: Entry, how: Queueing) {
-        if let Some(context) = how.context.filter(|&context| self.context != Some(context)) {
-            self.context = Some(context);
-            self.write(context, NO_BUFFER);
-        }
+    pub unsafe fn queue_one<F: Format>(&mut self, entry: Entry, more: bool) {
         let address = self.slots.pool_address + u64::from(entry.start);
-        let command = F::tx_command(entry.length() as u32) | how.command | F::TX_REPORT;
-        self.write([address, command], entry.buffer | if how.more { NOT_LAST } else { 0 });
+        let command = F::tx_command(entry.length() as u32);
+        self.write([address, command], entry.buffer | if more { NOT_LAST } else { 0 });
     }
 
     fn write(&mut self, words: [u64; 2], shadow: u32) {
@@ -175,6 +193,23 @@ impl TxRing {
     fn shadow(&self, slot: u64) -> u32 {
         // SAFETY: the mask keeps the index within the ring, whose shadow is ours alone.
         unsafe { *self.slots.shadow(self.index(slot)) }
+    }
+
+    /// Asks for the write-backs of the slots from `first` on, whose doorbell has not been rung.
+    #[inline(always)]
+    fn ask_for_reports<F: Format>(&self, first: u64) {
+        let (mut block_end, last) = (first | (BLOCK as u64 - 1), self.next - 1);
+        while block_end < last {
+            self.report::<F>(self.reporter(block_end));
+            block_end += BLOCK as u64;
+        }
+        self.report::<F>(last);
+    }
+
+    /// A context descriptor has no write-back, but the frame after it does.
+    #[inline(always)]
+    fn reporter(&self, slot: u64) -> u64 {
+        slot + u64::from(slot < self.plain_from && self.shadow(slot) == NO_BUFFER)
     }
 
     /// Asks for a write-back, in a slot whose doorbell has not been rung.
@@ -211,8 +246,7 @@ impl TxRing {
             }
             return sent;
         }
-        // A context descriptor has no write-back, but the frame after it does.
-        let sent = self.is_sent::<F>(last + u64::from(self.shadow(last) == NO_BUFFER));
+        let sent = self.is_sent::<F>(self.reporter(last));
         if sent {
             // SAFETY: the chip is done with these slots, and the caller's promise.
             unsafe { self.free_until(last + 1, cache) };
@@ -273,14 +307,4 @@ impl TxRing {
         (self.next, self.clean, self.context) = (lap, lap, None);
         unsent
     }
-}
-
-/// How a frame that needs care goes into the ring.
-#[derive(Default, Clone, Copy)]
-pub(super) struct Queueing {
-    pub context: Option<[u64; 2]>,
-    /// More bits for the descriptor's second word.
-    pub command: u64,
-    /// Another segment of the same frame follows.
-    pub more: bool,
 }

@@ -1,21 +1,17 @@
 //! Frames that cannot go into a transmit ring as they are: short, long, coalesced, in a large
-//! buffer, or with checksums to fill in.
+//! buffer, or with checksums that the chip cannot fill in.
 #![allow(unsafe_code)]
 
 use std::slice;
 
+use ixy_packet::Segments;
+
 use super::format::Format;
-use super::path::{Portable, TX_MIN_LEN};
-use super::tx::{Queueing, TxRing};
+use super::path::{PADDED_LEN, Path, Portable, TX_MIN_LEN};
+use super::tx::TxRing;
 use crate::Batch;
 use crate::buffer::{Cache, ETHERNET_HEADER, Entry, Store, flag};
-use crate::offload::{Headers, IpVersion, Segments, finish_checksums};
 use crate::port::cause;
-
-const PADDED_LEN: usize = 60;
-/// Both chips take headers up to these lengths; software finishes the rest.
-const OFFLOAD_L2_LEN: usize = ETHERNET_HEADER + 4;
-const OFFLOAD_IPV6_LEN: usize = 40;
 
 enum Outcome {
     /// The ring has its buffer.
@@ -33,19 +29,27 @@ impl TxRing {
     ///
     /// # Safety
     ///
-    /// The batch must be of the ring's pool, and the caller must forget the rows before the result.
+    /// As for [`send`](Self::send). The caller must forget the rows before the result.
     #[inline(never)]
-    pub(super) unsafe fn queue_rest<F: Format>(
+    pub(super) unsafe fn queue_rest<F: Format, P: Path>(
         &mut self,
         batch: &mut Batch,
         mut row: usize,
     ) -> usize {
         // SAFETY: the caller's promises. Each row that is passed gives up its buffer once.
         unsafe {
-            while row < batch.len() && self.free() > 0 {
-                let plain = self.queue_plain::<F, Portable>(batch, row);
-                if plain > 0 {
-                    row += plain;
+            while row < batch.len() {
+                // A frame may need a context descriptor before its own.
+                if !self.make_room::<F>(2, batch.cache()) && self.free() == 0 {
+                    break;
+                }
+                let queued = if batch.columns().len[row] & flag::CHECKSUMS == 0 {
+                    self.queue_plain::<F, Portable>(batch, row)
+                } else {
+                    self.queue_offloaded::<F, P>(batch, row)
+                };
+                if queued > 0 {
+                    row += queued;
                     continue;
                 }
                 let entry = batch.columns().get(row);
@@ -92,13 +96,15 @@ impl TxRing {
         }
         // SAFETY: the caller's promises. A copy is in a fresh ordinary buffer, which holds the MTU.
         unsafe {
-            if !self.make_room::<F>(2, cache) {
+            if !self.make_room::<F>(1, cache) {
                 return Outcome::Later;
             }
             let wants_checksums = entry.len & flag::CHECKSUMS != 0;
             if entry.len & flag::LARGE == 0 && frame.len() >= TX_MIN_LEN as usize {
-                let how = if wants_checksums { offload::<F>(frame) } else { Queueing::default() };
-                self.queue_one::<F>(entry, how);
+                if wants_checksums {
+                    self.slots.port.fill_checksums(frame);
+                }
+                self.queue_one::<F>(entry, false);
                 return Outcome::Queued;
             }
             let Some(buffer) = cache.take_one(0) else { return Outcome::Later };
@@ -106,8 +112,10 @@ impl TxRing {
             let (start, padding) = bytes(cache.pool().store(), copy).split_at_mut(frame.len());
             start.copy_from_slice(frame);
             padding.fill(0);
-            let how = if wants_checksums { offload::<F>(start) } else { Queueing::default() };
-            self.queue_one::<F>(copy, how);
+            if wants_checksums {
+                self.slots.port.fill_checksums(start);
+            }
+            self.queue_one::<F>(copy, false);
         }
         Outcome::Copied
     }
@@ -144,10 +152,7 @@ impl TxRing {
                 }
                 let segment = Entry::new(cache.pool().store(), buffer, segments.frame_len(index));
                 segments.write(index, bytes(cache.pool().store(), segment));
-                self.queue_one::<F>(
-                    segment,
-                    Queueing { more: index + 1 < count, ..Queueing::default() },
-                );
+                self.queue_one::<F>(segment, index + 1 < count);
             }
             self.scratch = buffers;
             outcome
@@ -164,27 +169,6 @@ impl TxRing {
         }
         self.free() >= slots
     }
-}
-
-/// Prepares the frame for the chip to fill in its checksums, or fills them in now.
-fn offload<F: Format>(frame: &mut [u8]) -> Queueing {
-    // The chip sums to the end of the frame, so padding must be left to software too.
-    let simple = Headers::locate(frame).filter(|headers| {
-        headers.l3 <= OFFLOAD_L2_LEN
-            && (headers.ip == IpVersion::V4 || headers.l4 - headers.l3 == OFFLOAD_IPV6_LEN)
-            && headers.end == frame.len()
-    });
-    let Some((headers, transport)) = simple.and_then(|headers| Some((headers, headers.transport?)))
-    else {
-        finish_checksums(frame);
-        return Queueing::default();
-    };
-    if headers.ip == IpVersion::V4 {
-        frame[headers.l3 + 10..][..2].fill(0);
-    }
-    headers.seed_transport_checksum(frame);
-    let offload = F::offload(&headers, transport);
-    Queueing { context: offload.context, command: offload.command, more: false }
 }
 
 /// # Safety

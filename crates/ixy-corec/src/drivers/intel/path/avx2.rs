@@ -6,8 +6,9 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
-use super::{Path, Portable, RX_MIN_LEN, Refill, Run, TX_MIN_LEN, first_row};
+use super::{Path, Portable, RX_MIN_LEN, Refill, Run, TX_MIN_LEN, first_row, statuses};
 use crate::drivers::intel::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
 
 const GROUP: usize = 8;
@@ -124,9 +125,10 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> __m256i {
         let quarters =
             transpose([load(pairs), load(pairs.add(1)), load(pairs.add(2)), load(pairs.add(3))]);
         let len = and(_mm256_srlv_epi32(quarters[3], splat(F::RX_LEN_SHIFT)), F::RX_LEN_MASK);
-        let kind = and(quarters[F::RX_TYPE_QUARTER], F::RX_TYPE_MASK);
-        let kind = _mm256_sllv_epi32(kind, splat(F::RX_TYPE_SHIFT));
-        let status = _mm256_or_si256(and(quarters[2], F::RX_STATUS), kind);
+        let status = transmute::<[u32; GROUP], __m256i>(statuses::<F, GROUP>(transmute::<
+            [__m256i; 4],
+            [[u32; GROUP]; 4],
+        >(quarters)));
         let faults = _mm256_xor_si256(quarters[2], splat(RX_END_OF_PACKET));
         let faults = and(faults, RX_END_OF_PACKET | F::RX_ERRORS);
 
@@ -150,7 +152,7 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> __m256i {
         store(first_row!(run, start), buffers);
         store(first_row!(run, len), in_order(len));
         store(first_row!(run, notes.buffer), buffers);
-        store(first_row!(run, notes.status), in_order(_mm256_or_si256(status, splat(F::SOURCE))));
+        store(first_row!(run, notes.status), in_order(status));
         store(first_row!(run, notes.hash), in_order(quarters[1]));
         let first_id = _mm256_set1_epi64x(refill.first_id.cast_signed());
         let ids = first_row!(run, notes.id);
@@ -176,9 +178,10 @@ unsafe fn fill_group<F: Format>(run: Run) -> bool {
         if _mm256_testz_si256(irregular, irregular) == 0 {
             return false;
         }
-        let command = splat(F::TX_COMMAND);
+        let command = splat(F::TX_COMMAND | run.command as u32);
         let third = if F::TX_LEN_TWICE { _mm256_or_si256(command, len) } else { command };
         let fourth = _mm256_sllv_epi32(len, splat(F::TX_LEN_SHIFT));
+        let fourth = _mm256_or_si256(fourth, splat((run.command >> 32) as u32));
         let start = evens_then_odds(load(first_row!(run, start)));
         let [a, b, c, d] = descriptors(run.pool_address, start, third, fourth);
         let pairs = run.descriptors.cast::<__m256i>().cast_mut();

@@ -2,8 +2,9 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
-use super::{Avx2, Path, RX_MIN_LEN, Refill, Run, TX_MIN_LEN, first_row};
+use super::{Avx2, Path, RX_MIN_LEN, Refill, Run, TX_MIN_LEN, first_row, statuses};
 use crate::drivers::intel::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
 
 const GROUP: usize = 16;
@@ -103,9 +104,10 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> u16 {
         let quarters =
             transpose([load(lines), load(lines.add(1)), load(lines.add(2)), load(lines.add(3))]);
         let len = and(_mm512_srlv_epi32(quarters[3], splat(F::RX_LEN_SHIFT)), F::RX_LEN_MASK);
-        let kind = and(quarters[F::RX_TYPE_QUARTER], F::RX_TYPE_MASK);
-        let kind = _mm512_sllv_epi32(kind, splat(F::RX_TYPE_SHIFT));
-        let status = _mm512_or_si512(and(quarters[2], F::RX_STATUS), kind);
+        let status = transmute::<[u32; GROUP], __m512i>(statuses::<F, GROUP>(transmute::<
+            [__m512i; 4],
+            [[u32; GROUP]; 4],
+        >(quarters)));
         let marks = and(quarters[2], RX_END_OF_PACKET | F::RX_ERRORS);
 
         let (buffers, fresh) = (load(run.shadow), load(refill.buffers));
@@ -128,7 +130,7 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> u16 {
         store(first_row!(run, start), buffers);
         store(first_row!(run, len), dealt(len));
         store(first_row!(run, notes.buffer), buffers);
-        store(first_row!(run, notes.status), dealt(_mm512_or_si512(status, splat(F::SOURCE))));
+        store(first_row!(run, notes.status), dealt(status));
         store(first_row!(run, notes.hash), dealt(quarters[1]));
         let first_id = _mm512_set1_epi64(refill.first_id.cast_signed());
         let early = _mm512_add_epi64(first_id, _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7));
@@ -154,9 +156,10 @@ unsafe fn fill_group<F: Format>(run: Run) -> bool {
         if outside(len, TX_MIN_LEN, run.plain_len) != 0 {
             return false;
         }
-        let command = splat(F::TX_COMMAND);
+        let command = splat(F::TX_COMMAND | run.command as u32);
         let third = if F::TX_LEN_TWICE { _mm512_or_si512(command, len) } else { command };
         let fourth = _mm512_sllv_epi32(len, splat(F::TX_LEN_SHIFT));
+        let fourth = _mm512_or_si512(fourth, splat((run.command >> 32) as u32));
         let start = dealt(load(first_row!(run, start)));
         let [a, b, c, d] = descriptors(run.pool_address, start, third, fourth);
         let lines = run.descriptors.cast::<__m512i>().cast_mut();

@@ -18,6 +18,8 @@ use crate::buffer::{Columns, ETHERNET_HEADER};
 
 /// The shortest frame that either chip sends; a shorter one stops an X710's queue.
 pub(super) const TX_MIN_LEN: u32 = 17;
+/// Both chips pad a shorter frame with zeros to this length.
+pub(super) const PADDED_LEN: usize = 60;
 pub(super) const RX_MIN_LEN: u32 = ETHERNET_HEADER as u32;
 
 /// Adjacent slots of a ring, and as many adjacent rows of a batch.
@@ -33,6 +35,8 @@ pub(super) struct Run {
     pub pool_address: u64,
     /// The longest frame that is within the MTU whatever it holds.
     pub plain_len: u32,
+    /// More bits for the second word of each transmit descriptor.
+    pub command: u64,
 }
 
 /// What a receive puts into a run.
@@ -94,6 +98,17 @@ impl Refill {
         let first_id = self.first_id.wrapping_add(count as u64);
         Self { buffers: self.buffers.wrapping_add(count), first_id }
     }
+}
+
+/// The status words of a group of descriptors, from their four quarters.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn statuses<F: Format, const GROUP: usize>([a, b, c, d]: [[u32; GROUP]; 4]) -> [u32; GROUP] {
+    let mut statuses = [0; GROUP];
+    for (lane, status) in statuses.iter_mut().enumerate() {
+        *status = F::rx_status([a[lane], b[lane], c[lane], d[lane]]);
+    }
+    statuses
 }
 
 /// A pointer to the run's first row in one column.

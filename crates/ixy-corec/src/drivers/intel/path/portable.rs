@@ -30,7 +30,6 @@ impl Path for Portable {
                 let [first, second] = [descriptor[0].load(Relaxed), descriptor[1].load(Relaxed)];
                 let quarters = [first, first >> 32, second, second >> 32].map(|bits| bits as u32);
                 let len = quarters[3] >> F::RX_LEN_SHIFT & F::RX_LEN_MASK;
-                let kind = (quarters[F::RX_TYPE_QUARTER] & F::RX_TYPE_MASK) << F::RX_TYPE_SHIFT;
                 suspect |= quarters[2] & (RX_END_OF_PACKET | F::RX_ERRORS) != RX_END_OF_PACKET;
                 suspect |= len.wrapping_sub(RX_MIN_LEN) > run.plain_len - RX_MIN_LEN;
 
@@ -42,8 +41,7 @@ impl Path for Portable {
                 *first_row!(run, start).add(slot) = buffer;
                 *first_row!(run, len).add(slot) = len;
                 *first_row!(run, notes.buffer).add(slot) = buffer;
-                *first_row!(run, notes.status).add(slot) =
-                    quarters[2] & F::RX_STATUS | kind | F::SOURCE;
+                *first_row!(run, notes.status).add(slot) = F::rx_status(quarters);
                 *first_row!(run, notes.hash).add(slot) = quarters[1];
                 *first_row!(run, notes.id).add(slot) = refill.first_id.wrapping_add(slot as u64);
             }
@@ -63,7 +61,7 @@ impl Path for Portable {
                 let descriptor = &*run.descriptors.add(slot);
                 let start = *first_row!(run, start).add(slot);
                 descriptor[0].store(run.pool_address + u64::from(start), Relaxed);
-                descriptor[1].store(F::tx_command(len), Relaxed);
+                descriptor[1].store(F::tx_command(len) | run.command, Relaxed);
                 *run.shadow.add(slot) = *first_row!(run, notes.buffer).add(slot);
             }
         }
