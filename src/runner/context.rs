@@ -22,6 +22,8 @@ pub struct Context {
     worker: usize,
     /// For each port, what `dispatch` is sorting out.
     sorted: Vec<Batch>,
+    /// The rows that `dispatch` must take out of its batch. It is a stack, for a judge may dispatch.
+    exceptions: Vec<(usize, Verdict)>,
     /// For each port, single frames that wait to make up a batch.
     singles: Vec<Batch>,
     has_singles: bool,
@@ -33,7 +35,7 @@ impl Context {
         let batches = || shared.ports.iter().map(|_| shared.pool.batch(shared.burst)).collect();
         let (sorted, singles) = (batches(), batches());
         let origin = Origin::new(0, 0, shared.ports.len());
-        Self { output, origin, worker, sorted, singles, has_singles: false }
+        Self { output, origin, worker, sorted, exceptions: Vec::new(), singles, has_singles: false }
     }
 
     /// The port that the batch came from. Outside [`handle`](crate::Handler::handle), that of the
@@ -89,40 +91,83 @@ impl Context {
     /// Asks `judge` about each frame in turn, and does as it says.
     ///
     /// The frames keep their order on each port. Those that `judge` creates go ahead of them.
+    /// It costs little more than [`send`](Self::send) when most frames leave by one port.
     #[inline]
     pub fn dispatch(
         &mut self,
         batch: &mut Batch,
         mut judge: impl FnMut(&mut FrameMut<'_>, &mut Context) -> Verdict,
     ) {
-        self.output.ledger.count_created(batch);
-        let mut sorted = std::mem::take(&mut self.sorted);
-        // Only if `judge` itself dispatches, or has panicked before.
-        while sorted.len() < self.ports().len() {
-            sorted.push(self.pool().batch(self.shared().burst));
+        // The frames that go the same way as the first that is sent never leave the batch.
+        let (mut way, earlier) = (self.paired_port(), self.exceptions.len());
+        for (row, mut frame) in batch.iter_mut().enumerate() {
+            match judge(&mut frame, self) {
+                Verdict::Send(port) if port == way => {}
+                Verdict::Send(port) if self.exceptions.len() - earlier == row => {
+                    std::hint::cold_path();
+                    way = port;
+                }
+                verdict => {
+                    std::hint::cold_path();
+                    self.exceptions.push((row, verdict));
+                }
+            }
         }
-        let ports = sorted.len();
-        let result = batch.distribute(&mut sorted, |frame| match judge(frame, self) {
-            Verdict::Send(port) if port < ports => Destination::Batch(port),
-            Verdict::Send(port) => {
-                self.output.refuse_port(port);
-                self.drop_one(cause::TX_FAILED)
+        if self.exceptions.len() == earlier {
+            self.send_any(way, batch);
+        } else {
+            self.dispatch_with_exceptions(batch, way, earlier);
+        }
+    }
+
+    /// Does what the exceptions from `earlier` on say, and sends the other frames by `way`.
+    #[inline(never)]
+    fn dispatch_with_exceptions(&mut self, batch: &mut Batch, way: usize, earlier: usize) {
+        let Self { output, sorted, exceptions, .. } = self;
+        output.ledger.count_created(batch);
+        let (own, ports) = (&exceptions[earlier..], sorted.len());
+        // Frames that the handler keeps need the batch for themselves.
+        let keeps = own.iter().any(|&(_, verdict)| verdict == Verdict::Keep);
+        let (mut own, mut rows) = (own.iter().peekable(), 0..);
+        let result = batch.distribute(sorted, |frame| {
+            let row = rows.next();
+            let verdict = match own.next_if(|&&(at, _)| Some(at) == row) {
+                Some(&(_, verdict)) => verdict,
+                None if keeps => Verdict::Send(way),
+                None => return Destination::Keep,
+            };
+            match verdict {
+                Verdict::Keep => return Destination::Keep,
+                Verdict::Send(port) if port < ports => return Destination::Batch(port),
+                Verdict::Send(port) => {
+                    output.refuse_port(port);
+                    output.ledger.dropped.add(cause::TX_FAILED, 1);
+                }
+                Verdict::Drop(cause) => {
+                    output.ledger.capture_drop(frame, cause);
+                    output.ledger.dropped.add(cause, 1);
+                }
+                Verdict::Consume => output.ledger.books.consumed.add(1),
             }
-            Verdict::Drop(cause) => {
-                self.output.ledger.capture_drop(frame, cause);
-                self.drop_one(cause)
-            }
-            Verdict::Consume => {
-                self.output.ledger.books.consumed.add(1);
-                Destination::Discard
-            }
-            Verdict::Keep => Destination::Keep,
+            Destination::Discard
         });
-        self.output.ledger.note(result);
-        for (port, batch) in sorted.iter_mut().enumerate().filter(|(_, batch)| !batch.is_empty()) {
+        exceptions.truncate(earlier);
+        if output.ledger.note(result).is_some() && !keeps {
+            self.send_any(way, batch);
+        }
+        self.send_singles();
+        for (port, batch) in self.sorted.iter_mut().enumerate() {
+            if !batch.is_empty() {
+                self.output.send(port, batch);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn send_any(&mut self, port: usize, batch: &mut Batch) {
+        if !batch.is_empty() {
             self.send(port, batch);
         }
-        self.sorted = sorted;
     }
 
     /// Sends a frame that was taken out of a batch, by whichever worker, or a copy or a new one,
@@ -133,9 +178,7 @@ impl Context {
         match self.singles_for(port).map(|singles| singles.push(frame)) {
             // The batch counts a new frame when it is sent.
             Some(Ok(())) => return,
-            Some(Err(_)) => {
-                self.drop_one(cause::POOL_EMPTY);
-            }
+            Some(Err(_)) => self.drop_one(cause::POOL_EMPTY),
             None => {}
         }
         self.output.ledger.books.created.add(is_new.into());
@@ -154,9 +197,7 @@ impl Context {
                 }
                 self.drop_one(cause::POOL_EMPTY);
             }
-            Some(Err(_)) => {
-                self.drop_one(cause::TX_OVERSIZE);
-            }
+            Some(Err(_)) => self.drop_one(cause::TX_OVERSIZE),
             None => {}
         }
         self.output.ledger.books.created.add(1);
@@ -218,9 +259,8 @@ impl Context {
     }
 
     #[inline]
-    fn drop_one(&mut self, cause: &'static str) -> Destination {
+    fn drop_one(&mut self, cause: &'static str) {
         self.output.ledger.dropped.add(cause, 1);
-        Destination::Discard
     }
 
     /// A batch with room for a frame, or `None` after counting that frame as dropped.

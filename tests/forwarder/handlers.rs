@@ -57,6 +57,37 @@ fn every_verdict_is_in_the_books() {
     }
 }
 
+/// From batches that all go one way to those with no usual way, with and without kept frames.
+#[test]
+fn dispatch_keeps_order_and_ids_wherever_the_exceptions_lie() {
+    const FRAMES: u64 = 4000;
+    fn verdict(number: u64) -> Verdict {
+        let (stretch, mut random) = (number as usize / 100, fastrand::Rng::with_seed(number));
+        let odd = [Verdict::Send(0), Verdict::Send(2), Verdict::Drop("odd"), Verdict::Keep];
+        match random.u8(..100) < [0, 3, 10, 50, 100][stretch % 5] {
+            true => odd[random.usize(..3 + stretch % 2)],
+            false => Verdict::Send(stretch % 3),
+        }
+    }
+    let handler = handler_fn(|batch, cx| {
+        cx.dispatch(batch, |frame, _| verdict(number_of(frame)));
+        assert!(batch.iter().all(|frame| frame.id() == Some(number_of(&frame))));
+        cx.send(3, batch);
+        Ok(())
+    });
+    let mut bench = TestBench::new(4, handler).unwrap();
+    feed(&mut bench, 0, FRAMES);
+    bench.run().unwrap();
+    let those =
+        |wanted| (0..FRAMES).filter(|&number| verdict(number) == wanted).collect::<Vec<_>>();
+    for port in 0..3 {
+        assert_eq!(numbers(&mut bench, port), those(Verdict::Send(port)));
+    }
+    assert_eq!(numbers(&mut bench, 3), those(Verdict::Keep));
+    let dropped = those(Verdict::Drop("odd")).len() as u64;
+    assert_eq!(bench.finish().unwrap().dropped, [("odd", dropped)].into());
+}
+
 /// Keeps frames, sends one at each tick, and the rest at the end.
 #[derive(Default)]
 struct Drip {

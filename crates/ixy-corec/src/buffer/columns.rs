@@ -60,9 +60,19 @@ impl Columns {
     /// Moves the rows `from..end` down to `to`.
     #[inline(never)]
     pub(super) fn close_gap(&mut self, to: usize, from: usize, end: usize) {
-        for row in from..end {
-            self.set(row - from + to, self.get(row));
+        /// Fewer rows are not worth a call of `memmove` for each column.
+        const MANY: usize = 6;
+        if end - from < MANY {
+            return (from..end).for_each(|row| self.set(row - from + to, self.get(row)));
         }
+        let Self { start, len, notes: Notes { buffer, status, hash, id, arrival, segment_size } } =
+            self;
+        for column in [start, len, buffer, status, hash] {
+            column.copy_within(from..end, to);
+        }
+        id.copy_within(from..end, to);
+        arrival.copy_within(from..end, to);
+        segment_size.copy_within(from..end, to);
     }
 }
 

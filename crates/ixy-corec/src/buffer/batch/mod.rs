@@ -251,21 +251,21 @@ impl Batch {
             // SAFETY: rows from `next` on are live.
             let destination = choose(&mut unsafe { pass.batch.row_mut(row) });
             let Batch { columns, cache, .. } = &mut *pass.batch;
-            pass.next = row + 1;
             match destination {
-                // SAFETY: the row is now stale, so this was its buffer's last use.
+                // SAFETY: the row becomes stale below, so this was its buffer's last use.
                 Destination::Discard => unsafe { cache.give_one(columns.notes.buffer[row]) },
                 Destination::Batch(index) if batches.get(index).is_some_and(Batch::has_room) => {
                     // SAFETY: as above, and the other batch is of the same pool.
                     unsafe { batches[index].adopt(columns.get(row)) };
                 }
-                _ => {
-                    if pass.kept != row {
-                        columns.set(pass.kept, columns.get(row));
-                    }
-                    pass.kept += 1;
-                }
+                _ => continue,
             }
+            // The rows that stay are moved a whole run at a time, when the run has ended.
+            if pass.kept < pass.next && pass.next < row {
+                columns.close_gap(pass.kept, pass.next, row);
+            }
+            pass.kept += row - pass.next;
+            pass.next = row + 1;
         }
     }
 
