@@ -1,10 +1,16 @@
 //! The drivers. Each is one folder here and one line in [`table`].
 
+#[cfg(any(feature = "memif", feature = "virtio"))]
+mod copying;
 mod custom;
 mod intel;
 mod linux;
 mod listed;
+#[cfg(feature = "memif")]
+mod memif;
 mod name;
+#[cfg(any(feature = "memif", feature = "virtio"))]
+mod peer;
 mod table;
 
 pub use custom::{Arrivals, CustomPort, open_custom};

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "memif")]
+use super::memif;
 use super::name::{PortName, invalid};
 use super::{intel, linux};
 use crate::bus::{Exclusive, VfioDevice, pci};
@@ -12,6 +14,8 @@ const DRIVERS: &[Opens] = &[
     Opens::Pci { identify: intel::identify, open: intel::open },
     Opens::Named { usage: "af_packet:INTERFACE", open: linux::open_af_packet_by_name },
     Opens::Named { usage: "af_xdp:INTERFACE", open: linux::open_af_xdp_by_name },
+    #[cfg(feature = "memif")]
+    Opens::Named { usage: "memif:SOCKET", open: memif::open },
     Opens::Named { usage: "emu:82599 or emu:x710", open: refuse_software_nic },
 ];
 

@@ -155,6 +155,8 @@ pub(crate) mod cause {
     pub const TX_OVERSIZE: &str = "tx_oversize";
     /// Shorter than an Ethernet header, or coalesced and neither TCP nor UDP.
     pub const TX_MALFORMED: &str = "tx_malformed";
+    /// The port took only some of a coalesced frame's segments.
+    pub const TX_PARTIAL: &str = "tx_partial";
     /// Discarded by the port because its link was down.
     pub const TX_LINK_DOWN: &str = "tx_link_down";
     /// Still in the ring when the port was stopped or reset.

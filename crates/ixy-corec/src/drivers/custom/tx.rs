@@ -10,9 +10,6 @@ use crate::offload::{Segments, finish_checksums};
 use crate::port::{PortState, TxBackend, cause};
 use crate::{Batch, FrameRef, Result};
 
-/// The port took only some of a coalesced frame's segments.
-const TX_PARTIAL: &str = "tx_partial";
-
 pub(super) struct CustomTx {
     pub custom: Arc<dyn CustomPort>,
     pub port: Arc<PortState>,
@@ -70,7 +67,7 @@ impl CustomTx {
         }
         match self.offer(&segments.iter().map(Vec::as_slice).collect::<Vec<_>>())? {
             0 => Ok(0),
-            sent if sent < segments.len() => refuse(TX_PARTIAL),
+            sent if sent < segments.len() => refuse(cause::TX_PARTIAL),
             _ => {
                 self.port.tx[self.number].add(1, frame.len());
                 Ok(1)
