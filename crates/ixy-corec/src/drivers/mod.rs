@@ -12,6 +12,8 @@ mod name;
 #[cfg(any(feature = "memif", feature = "virtio"))]
 mod peer;
 mod table;
+#[cfg(feature = "virtio")]
+mod virtio;
 
 pub use custom::{Arrivals, CustomPort, open_custom};
 pub use linux::{AfPacketConfig, AfXdpConfig, Batching, Flow, open_af_packet, open_af_xdp};

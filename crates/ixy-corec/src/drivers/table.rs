@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 #[cfg(feature = "memif")]
 use super::memif;
 use super::name::{PortName, invalid};
+#[cfg(feature = "virtio")]
+use super::virtio;
 use super::{intel, linux};
 use crate::bus::{Exclusive, VfioDevice, pci};
 use crate::{Device, Error, ErrorKind, Pool, Port, PortConfig, Result};
@@ -16,6 +18,8 @@ const DRIVERS: &[Opens] = &[
     Opens::Named { usage: "af_xdp:INTERFACE", open: linux::open_af_xdp_by_name },
     #[cfg(feature = "memif")]
     Opens::Named { usage: "memif:SOCKET", open: memif::open },
+    #[cfg(feature = "virtio")]
+    Opens::Named { usage: "virtio_user:SOCKET", open: virtio::open_user },
     Opens::Named { usage: "emu:82599 or emu:x710", open: refuse_software_nic },
 ];
 

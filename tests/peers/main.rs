@@ -1,0 +1,14 @@
+//! Ports whose other side is a process: memif and virtio_user.
+#![cfg(all(feature = "memif", feature = "virtio"))]
+
+mod back_end;
+mod memif;
+mod memif_client;
+mod rig;
+mod socket;
+mod sockets;
+mod suite;
+#[path = "../support/mod.rs"]
+mod support;
+mod testpmd;
+mod virtio_user;
