@@ -50,6 +50,7 @@ mod control;
 pub mod emu;
 #[cfg(feature = "metrics")]
 mod metrics;
+pub mod net;
 mod port;
 mod runner;
 #[cfg(any(feature = "cli", feature = "metrics"))]

@@ -22,6 +22,7 @@ mod handler;
 mod input;
 mod launch;
 mod ledger;
+mod losses;
 mod measures;
 mod metronome;
 mod output;
