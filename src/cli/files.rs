@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::Args;
 use crate::Result;
-use crate::port::{Target, invalid};
+use crate::invalid;
+use crate::port::Target;
 
 impl Args {
     /// Checks a file that the program itself will read or write. Call it before opening the ports.

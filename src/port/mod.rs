@@ -7,7 +7,6 @@ use std::ffi::OsStr;
 pub(crate) use self::simulation::{Simulation, Supply};
 #[cfg(feature = "emu")]
 use crate::emu;
-pub(crate) use crate::invalid;
 use crate::{Pool, Port, PortConfig, PortName, Result};
 
 /// Opens a port of any kind by its name.

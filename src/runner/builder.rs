@@ -8,9 +8,8 @@ use std::time::Duration;
 use super::placement;
 use super::poll::Poll;
 use super::port_choice::{Opener, PortChoice};
-use crate::port::invalid;
 use crate::transmit::WINDOW;
-use crate::{Batch, Pool, Port, PortConfig, Result};
+use crate::{Batch, Pool, Port, PortConfig, Result, invalid};
 
 const PORTS: RangeInclusive<usize> = 1..=64;
 const WORKERS: RangeInclusive<usize> = 1..=64;

@@ -6,9 +6,8 @@ use std::time::Duration;
 use super::books::cause;
 use super::ledger::Ledger;
 use super::shared::Shared;
-use crate::port::invalid;
 use crate::transmit::{Parcel, PatientTx, Resequencer, Turn};
-use crate::{Batch, Claim, Result, lock};
+use crate::{Batch, Claim, Result, invalid, lock};
 
 /// The counter of frames that a stalled worker has sent out of order.
 const SENT_LATE: &str = "sent_late";

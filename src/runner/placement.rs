@@ -5,8 +5,7 @@ use std::fs;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-use crate::port::invalid;
-use crate::{Error, Result};
+use crate::{Error, Result, invalid};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 

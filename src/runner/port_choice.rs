@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::port::{Opened, Target, invalid};
-use crate::{Pool, Port, PortConfig, Result, lock};
+use crate::port::{Opened, Target};
+use crate::{Pool, Port, PortConfig, Result, invalid, lock};
 
 #[derive(Debug, Clone)]
 pub(super) enum PortChoice {

@@ -3,8 +3,11 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use ixy_nf::{MetricsServer, Poll, Runner, Verdict, handler_fn};
+use tempfile::NamedTempFile;
+
 use crate::forwarder;
-use crate::support::{DEADLINE, run, spawn, wait_until};
+use crate::support::{DEADLINE, run, spawn, tool, wait_until};
 
 fn ask(address: &str, request: &str) -> String {
     let mut server = TcpStream::connect(address).unwrap();
@@ -39,6 +42,35 @@ fn a_collector_sees_ports_queues_causes_and_workers() {
     assert!(ask(address, "GET /other").starts_with("HTTP/1.1 404"));
     assert!(ask(address, "nonsense").starts_with("HTTP/1.1 405"));
     process.interrupt().json();
+}
+
+#[test]
+fn promtool_accepts_every_kind_of_metric() {
+    const AWKWARD: &str = "a \"quoted\"\n\\ wörd";
+    let Some(mut promtool) = tool("promtool") else { return };
+    let settings = Runner::builder().port("emu:82599,gen=60,rate=1000");
+    let runner = settings.poll(Poll::Metronome(Default::default())).open().unwrap();
+    let running = runner.start(|_| {
+        handler_fn(|batch, cx| {
+            cx.count(AWKWARD, 1);
+            cx.counter("labelled", &[(AWKWARD, AWKWARD), ("name", "x")]).add(1);
+            cx.gauge(AWKWARD, f64::INFINITY);
+            cx.dispatch(batch, |_, _| Verdict::Drop(AWKWARD));
+            Ok(())
+        })
+    });
+    let running = running.unwrap();
+    let server = MetricsServer::start("127.0.0.1:0", running.handle()).unwrap();
+    wait_until("a frame is dropped", || running.handle().report().dropped.contains_key(AWKWARD));
+    let answer = ask(&server.address().to_string(), "GET /metrics");
+    let (_, page) = answer.split_once("\r\n\r\n").unwrap();
+    for sample in ["handler_value{", "handler_count_total{", "metronome_load{"] {
+        assert!(page.contains(sample), "{page}");
+    }
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(page.as_bytes()).unwrap();
+    let checked = run(promtool.args(["check", "metrics"]).stdin(file.reopen().unwrap()));
+    assert!(checked.status.success(), "{checked:?}");
 }
 
 #[test]
