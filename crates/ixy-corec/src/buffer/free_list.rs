@@ -3,7 +3,7 @@
 //! Every change is one compare-and-swap, so a thread that is frozen anywhere delays no other. That
 //! also holds for taking part of a block, so the rest is never out of sight.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
@@ -61,7 +61,8 @@ impl FreeList {
     /// Fills `out` as far as the top block goes, and says how far. Zero means that none is free.
     pub fn pop(&self, out: &mut [u32]) -> usize {
         let mut taken = 0;
-        let _ = self.top.fetch_update(Acquire, Acquire, |top| {
+        // Releasing, so that these loads come before the stores of the node's next owner.
+        let _ = self.top.fetch_update(AcqRel, Acquire, |top| {
             let len = (top & ((1 << LEN_BITS) - 1)) as usize;
             taken = len.min(out.len());
             if taken == 0 {
