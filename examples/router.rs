@@ -9,17 +9,16 @@
 #[path = "router/mod.rs"]
 mod router;
 
-use std::fs::File;
-use std::io::{BufWriter, Read, Write, stdout};
+use std::io::{BufWriter, Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use ixy_nf::cli::{self, clap};
-use ixy_nf::{Error, HandlerResult, PortControl};
+use ixy_nf::net::{Setting, SettingsFile};
+use ixy_nf::{Error, ErrorKind, HandlerResult, PortControl};
 use router::{Network, RouteFile, Router};
 
-const LONGEST_FILE_MIB: u64 = 256;
+const LONGEST_FILE_MIB: u32 = 256;
 const DEMONSTRATION_ROUTES: &str = "
     default via 198.51.100.2 dev 0
     198.51.100.2 dev 0 lladdr 02:00:00:00:01:00";
@@ -53,54 +52,76 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> HandlerResult {
     options.routes.iter().try_for_each(|file| options.common.ensure_unused(file))?;
-    let runner = options.common.builder().spare_buffers(router::HELD_FRAMES).open()?;
-    let ports = runner.ports();
-    let names = port_names(options.names, ports)?;
-    let file = match &options.routes {
-        Some(path) => read_routes(path, &names)?,
-        None if ports.iter().all(|port| port.name().starts_with("emu:")) => {
-            RouteFile::parse(DEMONSTRATION_ROUTES.as_bytes(), &names)?
-        }
-        None => return Err("there are no routes; give --routes FILE".into()),
-    };
-    if options.check {
-        let mut out = BufWriter::new(stdout());
-        let written = write!(out, "{file}").and_then(|()| out.flush());
-        return Ok(written.map_err(|error| Error::os("standard output", "write", error))?);
+    if let Some(path) = options.routes.as_ref().filter(|_| options.check) {
+        return check(path, &options);
     }
-    let promiscuous = options.promiscuous || options.routes.is_none();
-    let network = Arc::new(Network::new(file, ports.iter().map(PortControl::mac_address)));
-    options.common.watch(runner.start(|_worker| Router::new(network.clone(), promiscuous))?)
+    let runner = options.common.builder().outlive_failed_ports(true).open()?;
+    let names = port_names(&options.names, runner.ports())?;
+    let promiscuous = options.promiscuous;
+    let Some(path) = options.routes else {
+        if !runner.ports().iter().all(|port| port.name().starts_with("emu:")) {
+            return Err("there are no routes; give --routes FILE".into());
+        }
+        let file = RouteFile::parse(&SettingsFile::new("routes", DEMONSTRATION_ROUTES), &names)?;
+        let router = Router::new(Setting::new(Network::new(file, true)?));
+        return options.common.watch(runner.start(|_worker| router.clone())?);
+    };
+    let load = move || {
+        let file = ensure_routes(read(&path, &names)?, &path)?;
+        let count = file.routes.len();
+        Network::new(file, promiscuous).map(|network| (network, count))
+    };
+    let mut network = Setting::new(load()?.0);
+    let router = Router::new(network.clone());
+    let running = runner.start(move |_worker| router.clone())?;
+    running.handle().add_command("reload", "reload", move |_| {
+        let (new, count) = load()?;
+        network.replace(new);
+        // This clone would otherwise keep the old table in memory.
+        network.refresh();
+        Ok(format!("{count} routes"))
+    });
+    options.common.watch(running)
 }
 
-fn port_names(given: Vec<String>, ports: &[PortControl]) -> Result<Vec<String>, String> {
+fn check(path: &Path, options: &Options) -> HandlerResult {
+    let names = match options.common.ports.is_empty() && !options.names.is_empty() {
+        true => options.names.clone(),
+        false => port_names(&options.names, options.common.builder().open()?.ports())?,
+    };
+    let file = read(path, &names)?;
+    let file = if file.warnings.is_empty() { ensure_routes(file, path)? } else { file };
+    let mut out = BufWriter::new(stdout());
+    let written = write!(out, "{file}").and_then(|()| out.flush());
+    Ok(written.map_err(|error| Error::os("standard output", "write", error))?)
+}
+
+fn port_names(given: &[String], ports: &[PortControl]) -> Result<Vec<String>, String> {
     let own_name = |port: &PortControl| {
         let name = port.name().split(',').next().unwrap_or_default();
         name.trim_start_matches("af_packet:").trim_start_matches("af_xdp:").to_owned()
     };
     match given.len() {
         0 => Ok(ports.iter().map(own_name).collect()),
-        count if count == ports.len() => Ok(given),
+        count if count == ports.len() => Ok(given.to_vec()),
         count => Err(format!("--names has {count} for {} ports; give one for each", ports.len())),
     }
 }
 
-fn read_routes(path: &Path, names: &[String]) -> Result<RouteFile, String> {
-    let name = path.display();
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LONGEST_FILE_MIB << 20 | 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("{name}: cannot read it: {error}"))?;
-    if bytes.len() as u64 > LONGEST_FILE_MIB << 20 {
-        return Err(format!("{name} is over {LONGEST_FILE_MIB} MiB; is it a route file?"));
-    }
-    let file = RouteFile::parse(&bytes, names).map_err(|error| format!("{name}: {error}"))?;
-    if file.routes.is_empty() {
-        return Err(format!("{name} has no routes; add one such as `default via ADDRESS dev 0`"));
-    }
+fn read(path: &Path, names: &[String]) -> ixy_nf::Result<RouteFile> {
+    let text = SettingsFile::read(path, LONGEST_FILE_MIB)?;
+    let file = RouteFile::parse(&text, names)?;
     for (what, line) in &file.warnings {
-        tracing::warn!("{name}: {what} (first on line {line})");
+        tracing::warn!("{text}: {what} (first on line {line})");
     }
-    tracing::info!("{name}: {} routes", file.routes.len());
+    tracing::info!("{text}: {} routes", file.routes.len());
+    Ok(file)
+}
+
+fn ensure_routes(file: RouteFile, path: &Path) -> ixy_nf::Result<RouteFile> {
+    if file.routes.is_empty() {
+        let error = Error::new(ErrorKind::InvalidInput, path.display(), "it has no routes");
+        return Err(error.with_remedy("add one such as `default via ADDRESS dev 0`"));
+    }
     Ok(file)
 }

@@ -1,236 +1,139 @@
 //! The router's handler. It needs no command line, so tests and experiments include it as a module.
 
-mod discovery;
-mod icmp;
-mod neighbours;
 mod network;
-mod packet;
-pub mod prefix_table;
 mod route_file;
 mod route_line;
 
-use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use discovery::Announcement;
-use icmp::{Message, Problem};
-use ixy_nf::{Batch, Context, Handler, HandlerResult, MacAddress, Verdict};
-pub use neighbours::HELD_FRAMES;
-use neighbours::{Cache, Held, Hold};
+use ixy_nf::net::{Hop, Host, Intake, Problem, Setting, Station};
+use ixy_nf::packet::Packet;
+use ixy_nf::{Batch, Checksum, Context, FrameMut, Handler, HandlerResult, Verdict};
 pub use network::Network;
-use packet::{Packet, Station, is_group, is_link_local, is_routable};
 pub use route_file::RouteFile;
 use route_file::Target;
 
-const TICK: Duration = Duration::from_millis(250);
-const ERRORS_PER_TICK: u32 = 250;
-
-/// A verdict, or the cause under which to drop the frame.
-type Outcome = Result<Verdict, &'static str>;
-
+/// Each worker has a clone.
+#[derive(Clone)]
 pub struct Router {
-    network: Arc<Network>,
-    promiscuous: bool,
-    next_hops: Cache,
-    /// The next hop of each frame that stays in the batch.
-    unresolved: Vec<Station>,
-    errors_left: u32,
+    network: Setting<Network>,
+    host: Host,
+    /// For each target of the routes, its gateway if a packet has gone there since the last tick.
+    gateways: Vec<Hop>,
+    /// For each frame of the batch, the index of its target.
+    targets: [u32; Batch::CAPACITY],
 }
 
 impl Handler for Router {
     fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
-        let port = cx.port() as u8;
-        self.network
-            .routes
-            .warm_up(batch.iter().filter_map(|frame| packet::likely_destination(&frame)));
-        cx.dispatch(batch, |frame, cx| self.route(frame, port, cx).unwrap_or_else(Verdict::Drop));
-        let kept = std::iter::from_fn(|| batch.take(0));
-        for (station, frame) in std::mem::take(&mut self.unresolved).into_iter().zip(kept) {
-            self.hold(station, Held { frame, port }, cx);
-        }
+        self.refresh();
+        let Self { network, host, gateways, targets } = self;
+        network.routes.look_up(batch.iter().map(|frame| plain_destination(&frame)), targets);
+        let (intake, mut targets) = (host.intake(cx), targets.iter());
+        cx.dispatch(batch, |frame, cx| {
+            let target = targets.next().map_or(usize::MAX, |&index| index as usize);
+            let quick = gateways.get(target).and_then(|gateway| pass_on(frame, intake, gateway));
+            quick.unwrap_or_else(|| route(frame, network, host, gateways.get_mut(target), cx))
+        });
         Ok(())
     }
 
     fn tick_interval(&self) -> Option<Duration> {
-        Some(TICK)
+        Some(Host::TICK)
     }
 
     fn tick(&mut self, cx: &mut Context) -> HandlerResult {
-        self.errors_left = ERRORS_PER_TICK;
-        self.next_hops.clear();
-        let (silent, failed) = self.network.neighbours.age(cx.now());
-        for station in silent {
-            self.ask(station, cx);
-        }
-        for Held { frame, port } in failed {
-            if let Ok(packet) = Packet::parse(&frame) {
-                self.refuse(Problem::NoNeighbour, &packet, port, cx);
-            }
-            cx.discard_frame(frame, Problem::NoNeighbour.drop_cause());
-        }
+        self.refresh();
+        self.gateways.fill(Hop::default());
+        self.host.tick(cx);
         Ok(())
     }
 
     fn finish(&mut self, cx: &mut Context) -> HandlerResult {
-        for held in self.network.neighbours.abandon() {
-            cx.discard_frame(held.frame, Problem::NoNeighbour.drop_cause());
-        }
+        self.host.finish(cx);
         Ok(())
     }
 }
 
 impl Router {
-    /// A `promiscuous` router also routes frames for the Ethernet addresses of others.
-    pub fn new(network: Arc<Network>, promiscuous: bool) -> Self {
-        let (next_hops, unresolved) = (Cache::new(), Vec::new());
-        Self { network, promiscuous, next_hops, unresolved, errors_left: ERRORS_PER_TICK }
+    pub fn new(network: Setting<Network>) -> Self {
+        let (host, gateways) = (Host::new(network.host.clone()), unknown_gateways(&network));
+        Self { network, host, gateways, targets: [0; _] }
     }
 
+    /// Takes up the routes of a reload.
     #[inline]
-    fn route(&mut self, frame: &mut [u8], port: u8, cx: &mut Context) -> Outcome {
-        let header = frame.first_chunk::<{ packet::ETHERNET_LEN }>().ok_or("truncated")?;
-        let addressee = MacAddress(packet::field(header, 0));
-        if addressee != self.network.mac(port) && !is_group(addressee) && !self.promiscuous {
-            return Err("other_host");
+    fn refresh(&mut self) {
+        if self.network.refresh() {
+            self.host.reconfigure(self.network.host.clone());
+            self.gateways = unknown_gateways(&self.network);
         }
-        if header.ends_with(&packet::ARP) {
-            return self.hear(&Announcement::from_arp(frame)?, port, cx);
-        }
-        let packet = Packet::parse(frame)?;
-        if is_group(addressee) || !is_routable(packet.destination) {
-            return self.receive_on_link(&packet, port, cx);
-        }
-        let next_hop = match self.network.routes.get(packet.destination) {
-            Some(Target::Local) => return self.receive(&packet, port, cx),
-            _ if !is_routable(packet.source) => return Err("bad_source"),
-            Some(&Target::Link(port)) => Station { port, address: packet.destination },
-            Some(&Target::Gateway(gateway)) => gateway,
-            Some(Target::Blackhole) => return Err("blackhole"),
-            Some(Target::Prohibit) => {
-                return Ok(self.refuse(Problem::Prohibited, &packet, port, cx));
+    }
+}
+
+fn unknown_gateways(network: &Network) -> Vec<Hop> {
+    vec![Hop::default(); network.routes.values().len()]
+}
+
+#[inline(always)]
+fn plain_destination(frame: &[u8]) -> Option<IpAddr> {
+    match Packet::plain_ipv4(frame) {
+        Some(packet) => Some(packet.destination()),
+        None => Some(Packet::plain_ipv6(frame)?.destination()),
+    }
+}
+
+/// The fast path, for an ordinary packet to a known gateway. It leaves any other as it is.
+#[inline(always)]
+fn pass_on(frame: &mut FrameMut<'_>, intake: Intake, gateway: &Hop) -> Option<Verdict> {
+    #[inline(always)]
+    fn plain(
+        mut packet: Packet<&mut [u8]>,
+        checksum: Checksum,
+        intake: Intake,
+        gateway: &Hop,
+    ) -> Option<Verdict> {
+        let goes_on = intake.passes(&packet, checksum) && gateway.fits(&packet);
+        (goes_on && packet.decrement_hop_limit()).then(|| gateway.carry(&mut packet))?
+    }
+    let checksum = frame.ip_checksum();
+    match Packet::plain_ipv4(&mut frame[..]) {
+        Some(packet) => plain(packet, checksum, intake, gateway),
+        None => plain(Packet::plain_ipv6(&mut frame[..])?, checksum, intake, gateway),
+    }
+}
+
+/// The whole of routing. `gateway` is where the fast path has looked for this frame.
+#[inline(never)]
+fn route(
+    frame: &mut FrameMut<'_>,
+    network: &Network,
+    host: &mut Host,
+    gateway: Option<&mut Hop>,
+    cx: &mut Context,
+) -> Verdict {
+    let mut packet = match host.admit(frame, cx) {
+        Ok(packet) => packet,
+        Err(verdict) => return verdict,
+    };
+    let next_hop = match network.routes.get(packet.destination()) {
+        Some(&Target::Link(port)) => Station { port: port.into(), address: packet.destination() },
+        Some(&Target::Gateway(port, address)) => {
+            let station = Station { port: port.into(), address };
+            // Only a plain packet's destination has been looked up.
+            if let Some(gateway) = gateway.filter(|_| plain_destination(packet.frame()).is_some()) {
+                *gateway = host.hop(station, cx).unwrap_or_default();
             }
-            Some(Target::Unreachable) | None => {
-                return Ok(self.refuse(Problem::NoRoute, &packet, port, cx));
-            }
-        };
-        if packet.hops_left <= 1 {
-            return Ok(self.refuse(Problem::TimeExceeded, &packet, port, cx));
+            station
         }
-        let Some(mac) = self.next_hops.get(next_hop, &self.network.neighbours) else {
-            self.unresolved.push(next_hop);
-            return Ok(Verdict::Keep);
-        };
-        packet::pass_on(frame, self.network.mac(next_hop.port), mac);
-        Ok(Verdict::Send(next_hop.port.into()))
+        Some(Target::Local) => return host.receive(&packet, cx),
+        Some(Target::Blackhole) => return Verdict::Drop("blackhole"),
+        Some(Target::Prohibit) => return host.refuse(Problem::Prohibited, &packet, cx),
+        Some(Target::Unreachable) | None => return host.refuse(Problem::NoRoute, &packet, cx),
+    };
+    if !packet.decrement_hop_limit() {
+        return host.refuse(Problem::TimeExceeded, &packet, cx);
     }
-
-    /// Takes a packet that cannot leave its link.
-    #[cold]
-    fn receive_on_link(&mut self, packet: &Packet<'_>, port: u8, cx: &mut Context) -> Outcome {
-        if self.network.owns(Station { port, address: packet.destination }) {
-            return self.receive(packet, port, cx);
-        }
-        let Ok(Some(message)) = Message::parse(packet) else { return Err("not_routable") };
-        self.hear(&Announcement::from_icmp(packet, &message)?.ok_or("not_routable")?, port, cx)
-    }
-
-    /// Takes a packet for one of the router's addresses.
-    #[cold]
-    fn receive(&mut self, packet: &Packet<'_>, port: u8, cx: &mut Context) -> Outcome {
-        let Some(message) = Message::parse(packet)? else {
-            return Ok(self.refuse(Problem::NoListener, packet, port, cx));
-        };
-        if let Some(announcement) = Announcement::from_icmp(packet, &message)? {
-            return self.hear(&announcement, port, cx);
-        }
-        let reply = message.echo_reply(packet).ok_or(Problem::NoListener.drop_cause())?;
-        self.reply(&reply, packet.destination, packet, port, cx).ok_or("bad_source")?;
-        Ok(Verdict::Consume)
-    }
-
-    /// Tells the sender of a packet why it goes no further, if it may be told.
-    #[cold]
-    fn refuse(
-        &mut self,
-        problem: Problem,
-        packet: &Packet<'_>,
-        port: u8,
-        cx: &mut Context,
-    ) -> Verdict {
-        let own = || match problem {
-            Problem::NoListener => Some(packet.destination),
-            _ => self.network.address_for(Station { port, address: packet.source }),
-        };
-        if self.errors_left > 0
-            && let Some((error, own)) = Message::error(problem, packet).zip(own())
-            && self.reply(&error, own, packet, port, cx).is_some()
-        {
-            self.errors_left -= 1;
-        }
-        Verdict::Drop(problem.drop_cause())
-    }
-
-    /// Sends `message` back the way that `packet` came, unless that names no single sender.
-    fn reply(
-        &self,
-        message: &Message<'_>,
-        own: IpAddr,
-        packet: &Packet<'_>,
-        port: u8,
-        cx: &mut Context,
-    ) -> Option<()> {
-        let Packet { previous_hop, source, .. } = *packet;
-        if is_group(previous_hop) || !(is_routable(source) || is_link_local(source)) {
-            return None;
-        }
-        let frame = message.frame((self.network.mac(port), own), (previous_hop, source))?;
-        cx.create(port.into(), &frame);
-        Some(())
-    }
-
-    #[cold]
-    fn hear(&self, heard: &Announcement, port: u8, cx: &mut Context) -> Outcome {
-        let station = Station { port, address: heard.address };
-        for held in self.network.neighbours.learn(station, heard.mac, cx.now()) {
-            self.release(held, port, heard.mac, cx);
-        }
-        if let Some(address) = heard.wanted {
-            if !self.network.owns(Station { port, address }) {
-                return Err("other_host");
-            }
-            cx.create(port.into(), &heard.answer(self.network.mac(port)).ok_or("malformed")?);
-        }
-        Ok(Verdict::Consume)
-    }
-
-    fn hold(&self, station: Station, held: Held, cx: &mut Context) {
-        match self.network.neighbours.hold(station, held, cx.now()) {
-            Hold::Known(mac, held) => self.release(held, station.port, mac, cx),
-            Hold::Ask => self.ask(station, cx),
-            Hold::Waiting => {}
-            Hold::Full(held) => cx.discard_frame(held.frame, "neighbour_queue_full"),
-        }
-    }
-
-    fn release(&self, Held { mut frame, .. }: Held, port: u8, to: MacAddress, cx: &mut Context) {
-        packet::pass_on(&mut frame, self.network.mac(port), to);
-        cx.send_frame(port.into(), frame);
-    }
-
-    fn ask(&self, station: Station, cx: &mut Context) {
-        let mac = self.network.mac(station.port);
-        let address = match station.address {
-            // With no address of its own it asks as a probe does (RFC 5227), which hosts answer.
-            IpAddr::V4(_) => {
-                self.network.address_for(station).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
-            }
-            IpAddr::V6(_) => network::link_local(mac).into(),
-        };
-        if let Some(frame) =
-            (Announcement { mac, address, wanted: Some(station.address) }).question()
-        {
-            cx.create(station.port.into(), &frame);
-        }
-    }
+    host.send(frame, next_hop, cx)
 }

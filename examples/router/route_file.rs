@@ -1,22 +1,26 @@
 //! Route files, as people write them and as `ip route` prints them.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ixy_nf::MacAddress;
+use ixy_nf::net::{PrefixTable, SettingsFile, Station, is_routable};
+use ixy_nf::packet::Prefix;
 
-use super::packet::{Station, is_link_local, is_routable};
-use super::prefix_table::{Prefix, PrefixTable};
-use super::route_line::{Kind, Line, is_netmask, quoted};
+use super::route_line::{Kind, Line, mask_len, quoted};
+
+const DEAD: &str = "routes whose paths are all dead are left out";
+const ELSEWHERE: &str = "routes over interfaces that are not ports are left out";
+const NO_MEMORY: &str = "there is no memory for more routes; allow more, or use fewer";
 
 /// What becomes of the packets for a prefix.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Target {
     /// The destination is on this port's link.
     Link(u8),
-    Gateway(Station),
+    /// A router on this port's link takes them on.
+    Gateway(u8, IpAddr),
     Blackhole,
     Unreachable,
     Prohibit,
@@ -35,37 +39,25 @@ pub struct RouteFile {
     pub warnings: BTreeMap<&'static str, usize>,
 }
 
-#[derive(Debug)]
-pub struct BadLine {
+struct BadLine {
     number: usize,
     cause: String,
 }
 
 impl RouteFile {
     /// `ports` has the name by which `dev` knows each port, besides its index.
-    pub fn parse(bytes: &[u8], ports: &[String]) -> Result<Self, BadLine> {
-        let mut reader = Reader { ports, ..Reader::default() };
-        let text = decode(bytes);
-        let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-        for (text, number) in lines.zip(1..) {
-            let bad = |cause| BadLine { number, cause };
-            if let Some(line) = Line::parse(text).map_err(bad)? {
-                reader.read(line, number)?;
+    pub fn parse(file: &SettingsFile, ports: &[String]) -> ixy_nf::Result<Self> {
+        let read = || {
+            let mut reader = Reader { ports, ..Reader::default() };
+            for (number, text) in file.lines() {
+                for line in Line::parse_all(text) {
+                    reader.read(line.map_err(|cause| BadLine { number, cause })?, number)?;
+                }
             }
-        }
-        reader.finish()
+            reader.finish()
+        };
+        read().map_err(|BadLine { number, cause }| file.error(number, cause))
     }
-}
-
-/// UTF-8, or UTF-16 with a byte-order mark. Other encodings differ in comments only.
-fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
-        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
-        _ => return String::from_utf8_lossy(bytes),
-    };
-    let units: Vec<_> = rest.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units).into()
 }
 
 struct Route {
@@ -85,16 +77,34 @@ struct Reader<'a> {
     /// A route that has no path yet, which `nexthop` lines must give it.
     pathless: Option<(Line<'a>, usize)>,
     after_next_hop: bool,
+    /// Interfaces that are no ports. Each is an error, unless some line shows that Linux has it.
+    strangers: BTreeMap<&'a str, Option<usize>>,
 }
 
 impl<'a> Reader<'a> {
     fn read(&mut self, mut line: Line<'a>, number: usize) -> Result<(), BadLine> {
         let bad = |cause| BadLine { number, cause };
         let is_next_hop = line.kind == Kind::NextHop;
+        if !is_next_hop {
+            self.end_route()?;
+        }
         let after_next_hop = std::mem::replace(&mut self.after_next_hop, is_next_hop);
         if is_next_hop {
+            if line.is_dead && self.pathless.is_some() {
+                return Ok(());
+            }
             match self.pathless.take() {
-                Some((route, _)) => line = Line { via: line.via, device: line.device, ..route },
+                Some((route, _)) => {
+                    let left_out = line.left_out.or(route.left_out);
+                    let is_from_linux = line.is_from_linux || route.is_from_linux;
+                    line = Line {
+                        via: line.via,
+                        device: line.device,
+                        left_out,
+                        is_from_linux,
+                        ..route
+                    };
+                }
                 None if after_next_hop => {
                     self.warn("only the first path of a multipath route is used", number);
                     return Ok(());
@@ -102,29 +112,57 @@ impl<'a> Reader<'a> {
                 None => return Err(bad("`nexthop` must follow a bare prefix".into())),
             }
         }
-        self.check_pathless()?;
         if line.kind == Kind::Unicast && line.via.is_none() && line.device.is_none() {
+            self.after_next_hop = false;
             self.pathless = Some((line, number));
             return Ok(());
         }
         self.add(&line, number).map_err(bad)
     }
 
-    fn check_pathless(&self) -> Result<(), BadLine> {
-        let Some((_, number)) = self.pathless else { return Ok(()) };
-        Err(BadLine { number, cause: "it leads nowhere; add `via GATEWAY` or `dev PORT`".into() })
+    /// Deals with a route that the `nexthop` lines after it, if any, have given no path.
+    fn end_route(&mut self) -> Result<(), BadLine> {
+        let Some((route, number)) = self.pathless.take() else { return Ok(()) };
+        let why = match route.left_out {
+            Some(why) => why,
+            None if self.after_next_hop => DEAD,
+            None if route.has_next_hop_id => "routes that name only a next-hop object are left out",
+            None => {
+                let cause = "it leads nowhere; add `via GATEWAY` or `dev PORT`".into();
+                return Err(BadLine { number, cause });
+            }
+        };
+        self.warn(why, number);
+        Ok(())
     }
 
-    fn add(&mut self, line: &Line<'_>, number: usize) -> Result<(), String> {
-        if line.in_other_table {
-            self.warn("routes of other tables than `main` are left out", number);
+    /// Why a line that is right is of no use here.
+    fn left_out(&mut self, line: &Line<'a>, number: usize) -> Option<&'static str> {
+        let why = line.left_out.or(line.is_dead.then_some(DEAD));
+        let has_path = matches!(line.kind, Kind::Unicast | Kind::Local);
+        let is_stranger = |name: &&str| has_path && *name != "lo" && self.find_port(name).is_none();
+        let Some(name) = line.device.filter(is_stranger) else { return why };
+        if line.is_from_linux {
+            self.strangers.insert(name, None);
+        } else if why.is_none() {
+            self.strangers.entry(name).or_insert(Some(number));
+        }
+        why.or(Some(ELSEWHERE))
+    }
+
+    fn add(&mut self, line: &Line<'a>, number: usize) -> Result<(), String> {
+        if let Some(why) = self.left_out(line, number) {
+            self.warn(why, number);
             return Ok(());
+        }
+        if line.has_mtu {
+            self.warn("the `mtu` of a route is left out, and that of its port holds", number);
         }
         let (address, prefix) = line.destination.unwrap_or_else(|| default_route(line));
         if address != prefix.address() && line.kind != Kind::Address {
             return Err(format!("{address} has bits set past its length; write {prefix}"));
         }
-        let station = || Ok::<_, String>(Station { port: self.port(line.device)?, address });
+        let station = || Ok::<_, String>(Station { port: self.port(line.device)?.into(), address });
         let is_on_loopback = line.device == Some("lo") && self.port(line.device).is_err();
         let target = match (line.kind, line.mac) {
             (Kind::Unicast, Some(mac)) if prefix.is_host() && line.via.is_none() => {
@@ -136,7 +174,12 @@ impl<'a> Reader<'a> {
             (Kind::Unreachable, _) => Target::Unreachable,
             (Kind::Prohibit, _) => Target::Prohibit,
             (Kind::Housekeeping, _) => return Ok(()),
-            _ if is_on_loopback => return Ok(()),
+            _ if is_on_loopback => {
+                if is_routable(address) {
+                    self.warn(ELSEWHERE, number);
+                }
+                return Ok(());
+            }
             (Kind::Address | Kind::Local, _) => {
                 let station = station()?;
                 if address.is_unspecified() || address.is_multicast() {
@@ -146,15 +189,17 @@ impl<'a> Reader<'a> {
                 if prefix.is_host() {
                     return Ok(());
                 }
-                Target::Link(station.port)
+                Target::Link(self.port(line.device)?)
             }
             (Kind::Unicast | Kind::NextHop, _) => self.path(line, prefix)?,
         };
-        if !is_link_local(address) {
+        if !matches!(address, IpAddr::V6(address) if address.is_unicast_link_local()) {
             let metric = line.metric.unwrap_or(0);
-            if matches!(target, Target::Gateway(_)) && line.device.is_none() {
+            if matches!(target, Target::Gateway(..)) && line.device.is_none() {
+                self.without_port.try_reserve(1).map_err(|_| NO_MEMORY)?;
                 self.without_port.push(self.routes.len());
             }
+            self.routes.try_reserve(1).map_err(|_| NO_MEMORY)?;
             self.routes.push(Route { prefix, metric, line: number, target });
         }
         Ok(())
@@ -165,27 +210,32 @@ impl<'a> Reader<'a> {
         let Some(address) = line.via.filter(|gateway| !gateway.is_unspecified()) else {
             let port = self.port(line.device)?;
             let source = line.source.filter(|&address| is_routable(address));
-            self.file.addresses.extend(source.map(|address| Station { port, address }));
+            self.file
+                .addresses
+                .extend(source.map(|address| Station { port: port.into(), address }));
             return Ok(Target::Link(port));
         };
-        if is_netmask(address) || address.is_multicast() {
+        if mask_len(address).is_some() || address.is_multicast() {
             return Err(format!("{address} cannot be a gateway; write PREFIX/LENGTH via GATEWAY"));
         }
         if address.is_ipv4() && prefix.address().is_ipv6() {
             return Err(format!("{prefix} needs an IPv6 gateway, which {address} is not"));
         }
         let port = if line.device.is_some() { self.port(line.device)? } else { 0 };
-        Ok(Target::Gateway(Station { port, address }))
+        Ok(Target::Gateway(port, address))
     }
 
     fn port(&self, device: Option<&str>) -> Result<u8, String> {
         let device = device.ok_or("the port is missing; add `dev PORT`")?;
-        let by_name = self.ports.iter().position(|name| name == device);
-        let index = by_name.or_else(|| device.parse().ok().filter(|&at| at < self.ports.len()));
-        index.and_then(|index| index.try_into().ok()).ok_or_else(|| {
+        self.find_port(device).ok_or_else(|| {
             let (device, names) = (quoted(device), self.ports.join(", "));
             format!("there is no port {device}; use an index from 0, --names, or one of {names}")
         })
+    }
+
+    fn find_port(&self, device: &str) -> Option<u8> {
+        let by_name = self.ports.iter().position(|name| name == device);
+        by_name.or_else(|| device.parse().ok().filter(|&at| at < self.ports.len()))?.try_into().ok()
     }
 
     fn warn(&mut self, what: &'static str, line: usize) {
@@ -193,7 +243,11 @@ impl<'a> Reader<'a> {
     }
 
     fn finish(mut self) -> Result<RouteFile, BadLine> {
-        self.check_pathless()?;
+        self.end_route()?;
+        let mistyped = self.strangers.iter().filter_map(|(&name, &line)| Some((line?, name))).min();
+        if let Some((number, name)) = mistyped {
+            self.port(Some(name)).map_err(|cause| BadLine { number, cause })?;
+        }
         self.find_ports()?;
         let mut routes = std::mem::take(&mut self.routes);
         routes.sort_unstable_by_key(|route| (route.prefix, route.metric, route.line));
@@ -207,27 +261,35 @@ impl<'a> Reader<'a> {
             }
             is_rival
         });
-        self.file.routes = routes.iter().map(|route| (route.prefix, route.target)).collect();
+        let number = routes.iter().map(|route| route.line).max().unwrap_or(0);
+        let reserved = self.file.routes.try_reserve_exact(routes.len());
+        reserved.map_err(|_| BadLine { number, cause: NO_MEMORY.into() })?;
+        self.file.routes.extend(routes.iter().map(|route| (route.prefix, route.target)));
         self.file.addresses.sort_unstable();
         self.file.addresses.dedup();
         Ok(self.file)
     }
 
     fn find_ports(&mut self) -> Result<(), BadLine> {
+        let Some(&first) = self.without_port.first() else { return Ok(()) };
         let mut links: Vec<_> =
             self.routes.iter().filter(|route| matches!(route.target, Target::Link(_))).collect();
         links.sort_unstable_by_key(|route| std::cmp::Reverse((route.metric, route.line)));
-        let links = PrefixTable::new(links.iter().map(|route| (route.prefix, route.target)));
+        let links =
+            PrefixTable::new(links.iter().map(|route| (route.prefix, route.target))).map_err(
+                |error| BadLine { number: self.routes[first].line, cause: error.to_string() },
+            )?;
         for &index in &self.without_port {
-            let Route { target: Target::Gateway(gateway), line, .. } = &mut self.routes[index]
+            let Route { target: Target::Gateway(port, gateway), line, .. } =
+                &mut self.routes[index]
             else {
                 continue;
             };
-            let Some(&Target::Link(port)) = links.get(gateway.address) else {
-                let cause = format!("{} is on no port's network; add `dev PORT`", gateway.address);
+            let Some(&Target::Link(link)) = links.get(*gateway) else {
+                let cause = format!("{gateway} is on no port's network; add `dev PORT`");
                 return Err(BadLine { number: *line, cause });
             };
-            gateway.port = port;
+            *port = link;
         }
         Ok(())
     }
@@ -248,7 +310,7 @@ impl fmt::Display for RouteFile {
         for (prefix, target) in &self.routes {
             match target {
                 Target::Link(port) => writeln!(f, "{prefix} dev {port}"),
-                Target::Gateway(to) => writeln!(f, "{prefix} via {} dev {}", to.address, to.port),
+                Target::Gateway(port, address) => writeln!(f, "{prefix} via {address} dev {port}"),
                 Target::Blackhole => writeln!(f, "blackhole {prefix}"),
                 Target::Unreachable => writeln!(f, "unreachable {prefix}"),
                 Target::Prohibit => writeln!(f, "prohibit {prefix}"),
@@ -261,11 +323,3 @@ impl fmt::Display for RouteFile {
         Ok(())
     }
 }
-
-impl fmt::Display for BadLine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}: {}", self.number, self.cause)
-    }
-}
-
-impl std::error::Error for BadLine {}

@@ -1,8 +1,6 @@
 //! The router example: its route files and its packets.
 
-use std::sync::Arc;
-
-use ixy_nf::MacAddress;
+use ixy_nf::net::{Setting, SettingsFile};
 
 use crate::engine::{Input, Outcomes, Target, leave, lines};
 use crate::packets::handle;
@@ -24,11 +22,11 @@ pub const PACKETS: Target =
     Target { seeds: traffic::seeds, mend: traffic::mend, run: packets, brief: 20 };
 
 fn parse(bytes: &[u8]) -> Result<RouteFile, impl std::error::Error + use<>> {
-    RouteFile::parse(bytes, &["lan".into(), "wan".into()])
+    RouteFile::parse(&SettingsFile::new("routes", bytes), &["lan".into(), "wan".into()])
 }
 
 fn network(file: RouteFile) -> Network {
-    Network::new(file, [1, 2].map(|port| MacAddress([2, 0, 0, 0, 0, port])))
+    Network::new(file, true).unwrap()
 }
 
 /// What `--check` prints of a file must mean the same.
@@ -41,6 +39,6 @@ fn file(lines: &Input, outcomes: &mut Outcomes) {
 }
 
 fn packets(frames: &Input, outcomes: &mut Outcomes) {
-    let network = Arc::new(network(parse(SAMPLE.as_bytes()).unwrap()));
-    handle(Router::new(network, true), frames, outcomes);
+    let network = Setting::new(network(parse(SAMPLE.as_bytes()).unwrap()));
+    handle(Router::new(network), frames, outcomes);
 }

@@ -1,14 +1,14 @@
 //! The handler on the software NIC, in virtual time.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use etherparse::{ArpOperation, ArpPacket, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
-use ixy_nf::{MacAddress, Runner, TestBench};
+use ixy_nf::net::Setting;
+use ixy_nf::{Runner, TestBench};
 
 use crate::parse;
-use crate::router::{HELD_FRAMES, Network, Router};
+use crate::router::{Network, Router};
 use crate::support::padded;
 
 const ROUTES: &str = "
@@ -22,15 +22,23 @@ const ROUTES: &str = "
     prohibit 10.2.2.0/24
     10.0.1.9 dev wan lladdr 02:00:00:00:09:09
     fd01::9 dev wan lladdr 02:00:00:00:09:09";
-const LAN: [u8; 6] = [2, 0, 0, 0, 0, 1];
-const WAN: [u8; 6] = [2, 0, 0, 0, 0, 2];
-const HOST: [u8; 6] = [2, 0, 0, 0, 7, 7];
-const GATEWAY: [u8; 6] = [2, 0, 0, 0, 9, 9];
+pub const LAN: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub const WAN: [u8; 6] = [2, 0, 0, 0, 0, 2];
+pub const HOST: [u8; 6] = [2, 0, 0, 0, 7, 7];
+pub const GATEWAY: [u8; 6] = [2, 0, 0, 0, 9, 9];
 
-fn bench() -> TestBench<Router> {
-    let network = Arc::new(Network::new(parse(ROUTES).unwrap(), [LAN, WAN].map(MacAddress)));
-    let settings = Runner::builder().ports(["emu:82599"; 2]).workers(2).spare_buffers(HELD_FRAMES);
-    TestBench::with(settings, |_| Router::new(network.clone(), false)).unwrap()
+fn network(routes: &str) -> Network {
+    Network::new(parse(routes).unwrap(), false).unwrap()
+}
+
+fn bench_with(network: &Setting<Network>) -> TestBench<Router> {
+    let router = Router::new(network.clone());
+    TestBench::with(Runner::builder().ports(["emu:82599"; 2]).workers(2), |_| router.clone())
+        .unwrap()
+}
+
+pub fn bench() -> TestBench<Router> {
+    bench_with(&Setting::new(network(ROUTES)))
 }
 
 fn ip(
@@ -46,13 +54,13 @@ fn ip(
     }
 }
 
-fn udp(macs: ([u8; 6], [u8; 6]), ends: (&str, &str), hops: u8, len: usize) -> Vec<u8> {
+pub fn udp(macs: ([u8; 6], [u8; 6]), ends: (&str, &str), hops: u8, len: usize) -> Vec<u8> {
     let mut frame = Vec::new();
     ip(macs, ends, hops).udp(1000, 2000).write(&mut frame, &vec![7; len]).unwrap();
     padded(frame)
 }
 
-fn icmp(ends: (&str, &str), kind: u8, body: &[u8]) -> Vec<u8> {
+pub fn icmp(ends: (&str, &str), kind: u8, body: &[u8]) -> Vec<u8> {
     let (step, mut frame) = (ip((HOST, LAN), ends, 255), Vec::new());
     match ends.0.contains(':') {
         true => step.icmpv6_raw(kind, 0, [0; 4]).write(&mut frame, body).unwrap(),
@@ -70,7 +78,7 @@ fn arp(operation: ArpOperation, mac: [u8; 6], from: [u8; 4], to: [u8; 4]) -> Vec
 }
 
 /// What leaves each port after `frame` has arrived on one.
-fn exchange(
+pub fn exchange(
     bench: &mut TestBench<impl ixy_nf::Handler>,
     port: usize,
     frame: &[u8],
@@ -185,16 +193,68 @@ fn a_silent_neighbour_is_asked_three_times_and_then_reported() {
 }
 
 #[test]
-fn a_scan_holds_a_bounded_number_of_frames_and_stops_nothing() {
-    let mut bench = bench();
-    for host in 2..2002 {
-        bench.receive(0, &udp((HOST, LAN), ("fd00::7", &format!("fd01::1:{host:x}")), 9, 0));
+fn a_scan_holds_a_bounded_number_of_frames_and_starves_nobody() {
+    // The host that needs a neighbour is another than the scanner, and then the scanner itself.
+    for (sender, pause) in [("10.0.0.8", 0), ("10.0.0.7", 100)] {
+        let mut bench =
+            bench_with(&Setting::new(network(&format!("{ROUTES}\n10.4.0.0/16 dev wan"))));
+        let scan = |bench: &mut TestBench<Router>, hosts: std::ops::Range<u16>| -> usize {
+            let dead = hosts.map(|host| format!("10.4.{}.{}", host >> 8, host & 255));
+            dead.map(|to| exchange(bench, 0, &udp((HOST, LAN), ("10.0.0.7", &to), 9, 0))[1].len())
+                .sum()
+        };
+        let questions = scan(&mut bench, 0..3000);
+        assert!((1000..2048).contains(&questions), "{questions}");
+        bench.advance(Duration::from_millis(pause)).unwrap();
+        // One sender in 64 shares the scanner's queue, so several try.
+        let senders = if pause == 0 {
+            &[sender, "10.0.0.9", "10.0.0.10", "10.0.0.11"][..]
+        } else {
+            &[sender]
+        };
+        for sender in senders {
+            exchange(&mut bench, 0, &udp((HOST, LAN), (sender, "10.0.1.5"), 9, 0));
+        }
+        scan(&mut bench, 3000..3500);
+        let answer = arp(ArpOperation::REPLY, GATEWAY, [10, 0, 1, 5], [10, 0, 1, 1]);
+        let delivered = exchange(&mut bench, 1, &answer)[1].len();
+        let report = bench.finish().unwrap();
+        assert!(delivered > 0 && report.is_balanced() && report.dropped["no_neighbour"] < 2048);
+        let lost = report.dropped["no_neighbour"] + report.dropped["neighbour_queue_full"];
+        assert_eq!(lost as usize, 3500 + senders.len() - delivered);
     }
-    let [_, on] = exchange(&mut bench, 0, &udp((HOST, LAN), ("fd00::7", "fd02::1"), 9, 0));
-    assert_eq!(on.len(), HELD_FRAMES + 1);
-    let dropped = bench.finish().unwrap().dropped;
-    assert_eq!(dropped["no_neighbour"], HELD_FRAMES as u64);
-    assert_eq!(dropped["neighbour_queue_full"], 2000 - HELD_FRAMES as u64);
+}
+
+#[test]
+fn replaced_routes_hold_from_the_next_batch() {
+    let setting = Setting::new(network(ROUTES));
+    let mut bench = bench_with(&setting);
+    let frame = |macs, hops| udp(macs, ("10.0.0.7", "10.2.0.1"), hops, 0);
+    for _ in 0..8 {
+        assert_eq!(exchange(&mut bench, 0, &frame((HOST, LAN), 9))[1], [frame((WAN, GATEWAY), 8)]);
+    }
+    setting.replace(network(
+        "default via 10.0.0.7 dev lan\n10.0.0.7 dev lan lladdr 02:00:00:00:07:07",
+    ));
+    for _ in 0..8 {
+        assert_eq!(
+            exchange(&mut bench, 0, &frame((HOST, LAN), 9)),
+            [vec![frame((LAN, HOST), 8)], vec![]]
+        );
+    }
+}
+
+#[test]
+fn a_connection_to_the_router_is_reset() {
+    let (mut syn, mut reset) = (Vec::new(), Vec::new());
+    ip((HOST, LAN), ("10.0.0.7", "10.0.0.1"), 9)
+        .tcp(5, 22, 100, 1)
+        .syn()
+        .write(&mut syn, &[])
+        .unwrap();
+    let answer = ip((LAN, HOST), ("10.0.0.1", "10.0.0.7"), 255).tcp(22, 5, 0, 0).rst().ack(101);
+    answer.write(&mut reset, &[]).unwrap();
+    assert_eq!(exchange(&mut bench(), 0, &syn)[0], [padded(reset)]);
 }
 
 #[test]

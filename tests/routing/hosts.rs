@@ -1,6 +1,11 @@
 //! The router between Linux hosts, whose kernels judge it.
 
+use std::fs;
+use std::io::ErrorKind;
 use std::net::{IpAddr, TcpStream};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
 
 use crate::support::netns::Namespace;
 use crate::support::{DEADLINE, Process, example, isolated, run, spawn, tool};
@@ -24,7 +29,8 @@ struct Site {
     left: Namespace,
     right: Namespace,
     router: Process,
-    _kept: (Namespace, tempfile::NamedTempFile),
+    middle: Namespace,
+    routes: tempfile::NamedTempFile,
 }
 
 impl Site {
@@ -43,16 +49,31 @@ impl Site {
             right.run(&format!("ip address add {far} dev lo"));
             middle.run(&format!("ip route add {far} via {gateway}"));
         }
+        // The link to the right is narrower. Its host asks for larger segments all the same, so that
+        // only the router's "too big" can tell the left host.
+        middle.run("ip link set right mtu 1400");
+        right.run("ip link set eth0 mtu 1400");
+        for gateway in addresses(2, 1) {
+            right.run(&format!("ip route replace default via {gateway} advmss 1440"));
+        }
         let routes = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&routes, middle.run("ip route show table all")).unwrap();
+        fs::write(&routes, middle.run("ip route show table all")).unwrap();
         middle.run("ip -4 address flush scope global");
         middle.sysctl("ipv6/conf/all/disable_ipv6", "1");
 
+        middle.veth("spare", &middle, "spare-peer");
+
         let mut command = middle.command(example("router").get_program());
-        command.args(["af_packet:left", "af_packet:right", "--json", "--routes"]);
+        command.args([
+            "af_packet:left",
+            "af_packet:right",
+            "af_packet:spare",
+            "--json",
+            "--routes",
+        ]);
         let mut router = spawn(command.arg(routes.path()).args(options.split(' ')));
         router.wait_for("running");
-        Self { left, right, router, _kept: (middle, routes) }
+        Self { left, right, router, middle, routes }
     }
 
     fn traceroute(&self, to: IpAddr) -> Vec<IpAddr> {
@@ -76,16 +97,53 @@ fn hosts_ping_trace_and_run_tcp_through_it_over_both_versions() {
                 }
                 assert_eq!(site.traceroute(address(3, 2)), [address(1, 1), address(3, 2)]);
                 assert_eq!(site.traceroute(address(2, 1)), [address(2, 1)]);
-                site.left.udp_echo(&site.right, address(2, 2), 8192).unwrap();
                 site.left.tcp_echo(&site.right, address(3, 2), 2 << 20).unwrap();
+                site.left.udp_echo(&site.right, address(3, 2), 8192).unwrap();
 
                 let nowhere = (address(9, 9), 9).into();
                 let lost = site.left.enter(|| TcpStream::connect_timeout(&nowhere, DEADLINE));
-                assert_eq!(lost.unwrap_err().kind(), std::io::ErrorKind::NetworkUnreachable);
+                assert_eq!(lost.unwrap_err().kind(), ErrorKind::NetworkUnreachable);
             }
             let report = site.router.interrupt().json();
             assert_eq!(report["dropped"]["ttl_exceeded"], 2, "{report}");
+            assert!(report["dropped"]["too_big"].as_u64() >= Some(2), "{report}");
         }
+    });
+}
+
+#[test]
+fn routes_are_reloaded_and_a_lost_port_stops_no_other() {
+    isolated(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("control");
+        let mut site = Site::new(&format!("--poll interrupt --control {}", socket.display()));
+        let reload = || run(Command::new(env!("CARGO_BIN_EXE_ixyctl")).arg("reload").arg(&socket));
+        let (far, routes) = (addresses(3, 2)[0], fs::read_to_string(&site.routes).unwrap());
+        let connect = |from: &Namespace| {
+            from.enter(|| TcpStream::connect_timeout(&(far, 9).into(), DEADLINE))
+                .unwrap_err()
+                .kind()
+        };
+        assert_eq!(connect(&site.left), ErrorKind::ConnectionRefused);
+
+        fs::write(&site.routes, "default vai 10.0.2.2").unwrap();
+        assert!(reload().error().contains("line 1: `vai` is not understood"));
+        assert_eq!(connect(&site.left), ErrorKind::ConnectionRefused);
+
+        fs::write(&site.routes, format!("unreachable {far}\n{routes}")).unwrap();
+        assert!(reload().stdout.contains(" routes"));
+        assert_eq!(connect(&site.left), ErrorKind::NetworkUnreachable);
+
+        fs::write(&site.routes, routes).unwrap();
+        site.router.signal(Signal::SIGHUP);
+        site.left.ping(far).unwrap();
+
+        site.middle.run("ip link delete spare");
+        site.router.wait_for("goes on");
+        site.left.tcp_echo(&site.right, far, 100_000).unwrap();
+        let ended = site.router.interrupt();
+        assert!(ended.error().contains("af_packet:spare"), "{ended:?}");
+        ended.books();
     });
 }
 

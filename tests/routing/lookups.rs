@@ -5,9 +5,10 @@ use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use fastrand::Rng;
+use ixy_nf::net::PrefixTable;
+use ixy_nf::packet::Prefix;
 
 use crate::parse;
-use crate::router::prefix_table::{Prefix, PrefixTable};
 
 #[derive(Clone, Copy)]
 struct Version(u32);
@@ -44,7 +45,9 @@ impl Version {
         let prefixes = self.prefixes(rng, count, shortest);
         let table = PrefixTable::new(prefixes.iter().map(|(&(bits, len), &value)| {
             (Prefix::containing(self.address(bits), len as u8).unwrap(), value)
-        }));
+        }))
+        .unwrap();
+        let (mut addresses, mut expected) = (Vec::new(), Vec::new());
         for &(first, len) in prefixes.keys().take(samples) {
             let last = first | self.host_bits(len);
             for bits in [first.wrapping_sub(1), first, last, last.wrapping_add(1), self.random(rng)]
@@ -52,10 +55,18 @@ impl Version {
                 let bits = bits & self.host_bits(0);
                 let at = |len| prefixes.get(&(bits & !self.host_bits(len), len));
                 let address = self.address(bits);
-                table.warm_up([address].into_iter());
-                assert_eq!(table.get(address), (0..=self.0).rev().find_map(at), "{address}");
+                addresses.push(Some(address));
+                expected.push((0..=self.0).rev().find_map(at));
+                assert_eq!(Some(&table.get(address)), expected.last(), "{address}");
             }
+            addresses.push(None);
+            expected.push(None);
         }
+        let mut indices = vec![u32::MAX; addresses.len()];
+        table.look_up(addresses.into_iter(), &mut indices);
+        assert!(indices.iter().map(|&index| table.values().get(index as usize)).eq(expected));
+        let allowed = if count <= 20 { 64 << 10 } else { 200 << 20 };
+        assert!(table.bytes() < allowed, "{count} prefixes take {} bytes", table.bytes());
     }
 }
 
@@ -81,7 +92,7 @@ fn small_tables_agree_at_every_edge() {
 #[test]
 fn the_versions_are_apart_and_an_empty_table_has_nothing() {
     let [v4, v6]: [IpAddr; 2] = ["0.0.0.0", "::"].map(|text| text.parse().unwrap());
-    let table = PrefixTable::new([(Prefix::containing(v4, 0).unwrap(), ())]);
+    let table = PrefixTable::new([(Prefix::containing(v4, 0).unwrap(), ())]).unwrap();
     assert_eq!((table.get(v4), table.get(v6)), (Some(&()), None));
 }
 

@@ -77,7 +77,48 @@ unreachable 2001:db8:9::/48
     assert_eq!(understood(text), expected);
     let mut warned: Vec<_> = parse(text).unwrap().warnings.into_values().collect();
     warned.sort_unstable();
-    assert_eq!(warned, [6, 8]);
+    assert_eq!(warned, [6, 7, 8]);
+}
+
+#[test]
+fn what_linux_prints_and_the_router_cannot_follow_is_left_out_with_a_warning() {
+    let (kept, second_path) = ("10.1.0.0/16 via 10.0.0.2 dev 1\n", "only the first path");
+    for (text, routes, warning) in [
+        ("throw 10.1.0.0/16 table 52", "", "other tables"),
+        (
+            "default from 2001:db8:1::/48 via fe80::1 dev wan metric 1024 pref medium",
+            "",
+            "some sources",
+        ),
+        ("10.1.0.0/16 tos 0x10 via 10.0.0.2 dev lan", "", "types of service"),
+        ("10.1.0.0/16  encap mpls  100/200 via 10.0.0.2 dev lan", "", "encapsulate"),
+        ("10.1.0.0/16 nhid 7 proto static", "", "next-hop object"),
+        ("172.17.0.0/16 dev docker0 proto kernel scope link src 172.17.0.1", "", "not ports"),
+        ("default via 10.9.0.1 dev wg0\n10.9.0.0/24 dev wg0 scope link", "", "not ports"),
+        ("local 10.9.9.9 dev lo table local proto kernel scope host", "", "not ports"),
+        ("10.1.0.0/16 dead\n\tnexthop via 10.0.0.1 dev lan weight 1 dead", "", "dead"),
+        (
+            "10.1.0.0/16 \\\tnexthop via 10.0.0.2 dev wan weight 1 \\\tnexthop dev lan",
+            kept,
+            second_path,
+        ),
+        (
+            "10.1.0.0/16\nnexthop dev lan dead linkdown\nnexthop via 10.0.0.2 dev wan\nnexthop dev lan",
+            kept,
+            second_path,
+        ),
+    ] {
+        let file = parse(text).unwrap();
+        assert_eq!(file.to_string(), routes, "{text}");
+        assert!(
+            file.warnings.len() == 1 && file.warnings.keys().all(|it| it.contains(warning)),
+            "{text}"
+        );
+    }
+    assert_eq!(
+        understood("throw 10.1.0.0/16\n10.0.0.9 dev lan FAILED"),
+        "unreachable 10.1.0.0/16\n"
+    );
 }
 
 #[test]
@@ -102,7 +143,7 @@ fn a_bad_line_is_reported_with_its_number() {
         ("address default dev lan", "cannot be the router's"),
     ] {
         let error = parse(format!("# routes\r\n\r\n{line}\r\n::/0 dev wan\r\n")).unwrap_err();
-        assert!(error.starts_with("line 3: ") && error.contains(cause), "{line}: {error}");
+        assert!(error.starts_with("routes: line 3: ") && error.contains(cause), "{line}: {error}");
     }
 }
 
@@ -134,7 +175,9 @@ fn the_program_checks_a_file_and_names_what_is_wrong() {
     assert_eq!(check(SAMPLE, "lan,wan").stdout, SAMPLE_UNDERSTOOD);
     let place = format!("{}: line 4: there is no port `wan`", file.path().display());
     assert!(check(SAMPLE, "lan,dmz").error().contains(&place));
-    assert!(check(SAMPLE, "lan").error().contains("one for each"));
+    assert_eq!(check("default dev c", "a,b,c").stdout, "0.0.0.0/0 dev 2\n");
+    let one_name = ["emu:82599", "emu:82599", "--names", "lan"];
+    assert!(run(example("router").args(one_name)).error().contains("one for each"));
     assert!(check("# nothing\n", "lan,wan").error().contains("has no routes"));
     file.as_file().set_len(257 << 20).unwrap();
     assert!(run(example("router").arg("--routes").arg(file.path())).error().contains("256 MiB"));

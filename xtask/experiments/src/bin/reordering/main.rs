@@ -16,11 +16,10 @@ mod schedule;
 mod tcp;
 mod wire;
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use ixy_experiments::{PlotFolder, cores};
+use ixy_nf::net::{Setting, SettingsFile};
 use ixy_nf::{PortControl, Runner, RunnerBuilder};
 use router::{Network, RouteFile};
 
@@ -92,8 +91,8 @@ impl Sharing {
     }
 }
 
-fn network(routes: &str, ports: &[PortControl]) -> Result<Arc<Network>> {
+fn network(routes: &str, ports: &[PortControl], promiscuous: bool) -> Result<Setting<Network>> {
     let names: Vec<_> = ports.iter().map(|port| port.name().to_owned()).collect();
-    let file = RouteFile::parse(routes.as_bytes(), &names)?;
-    Ok(Arc::new(Network::new(file, ports.iter().map(PortControl::mac_address))))
+    let file = RouteFile::parse(&SettingsFile::new("routes", routes), &names)?;
+    Ok(Setting::new(Network::new(file, promiscuous)?))
 }

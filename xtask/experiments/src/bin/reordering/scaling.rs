@@ -11,7 +11,8 @@ use etherparse::PacketBuilder;
 use ixy_experiments::{Feeder, Table, cores, interleaved_medians};
 use ixy_nf::emu::wire::{Next, Source};
 use ixy_nf::emu::{Chip, Nic, SoftNic};
-use ixy_nf::{Handler, MacAddress, handler_fn};
+use ixy_nf::net::{Setting, SettingsFile};
+use ixy_nf::{Handler, handler_fn};
 
 use crate::ipsec::gateway::{Database, Gateway};
 use crate::ipsec::key_file;
@@ -29,9 +30,9 @@ const RING_SIZE: usize = 4096;
 const FILLINGS: usize = 60;
 
 pub fn scaling(rounds: usize) -> Result<Table> {
-    let network = full_table()?;
+    let router = Router::new(full_table()?);
     let mut table = Table::new(["Function", "One", "Two", "Ratio", "Two, ordered", "Ratio"]);
-    let router = || Router::new(network.clone(), false);
+    let router = || router.clone();
     table.row(compare(rounds, "Router, a million routes", (1, 60), router)?);
     let keys = key_file::parse(TUNNEL.as_bytes()).map_err(anyhow::Error::msg)?;
     let database = Arc::new(Database::new(keys, None)?);
@@ -41,7 +42,7 @@ pub fn scaling(rounds: usize) -> Result<Table> {
     Ok(table)
 }
 
-fn full_table() -> Result<Arc<Network>> {
+fn full_table() -> Result<Setting<Network>> {
     let (mut text, mut rng) = (String::new(), fastrand::Rng::with_seed(1));
     writeln!(text, "address 100.64.0.254/24 dev 0\ndefault via 100.64.0.1")?;
     for host in 1..=GATEWAYS {
@@ -57,10 +58,10 @@ fn full_table() -> Result<Arc<Network>> {
         }
     }
     let start = Instant::now();
-    let file = RouteFile::parse(text.as_bytes(), &["wire".to_owned()])?;
-    let network = Network::new(file, [MacAddress(OWN_MAC)]);
+    let file = RouteFile::parse(&SettingsFile::new("routes", text), &["wire".to_owned()])?;
+    let network = Network::new(file, false)?;
     println!("{ROUTES} routes load in {:.2} s\n", start.elapsed().as_secs_f64());
-    Ok(Arc::new(network))
+    Ok(Setting::new(network))
 }
 
 fn destination(rng: &mut fastrand::Rng) -> Ipv4Addr {

@@ -10,7 +10,7 @@ use ixy_experiments::{Table, interleaved, median, percentile};
 use ixy_nf::Poll;
 
 use crate::netns::{Chain, DEADLINE, Namespace, ipv4};
-use crate::router::{HELD_FRAMES, Router};
+use crate::router::Router;
 use crate::{Sharing, network};
 
 const ROUTES: &str = "
@@ -48,10 +48,10 @@ fn trial(sharing: Sharing) -> Result<[f64; 5]> {
     chain.left.run("ip route add 192.0.2.2 via 192.0.2.254");
     chain.right.run("ip route add 192.0.2.1 via 192.0.2.254");
     let settings = sharing.settings()?.ports(["af_packet:left", "af_packet:right"]);
-    let settings = settings.poll(Poll::Interrupt).ring_size(4096).spare_buffers(HELD_FRAMES);
+    let settings = settings.poll(Poll::Interrupt).ring_size(4096);
     let runner = chain.middle.enter(|| settings.open())?;
-    let network = network(ROUTES, runner.ports())?;
-    let running = runner.start(|_| Router::new(network.clone(), false))?;
+    let router = Router::new(network(ROUTES, runner.ports(), false)?);
+    let running = runner.start(|_| router.clone())?;
     chain.left.ping(ipv4(2))?;
 
     let large = flows(&chain, LARGE_BYTES, 1)?[0];

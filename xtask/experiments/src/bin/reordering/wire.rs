@@ -117,14 +117,14 @@ impl Load {
         let nic = SoftNic::new("emu:82599", model.sink(Box::new(Exit(wire.clone()))).build()?);
         let settings = sharing.settings()?.manual_nic(nic.clone()).ring_size(4096);
         let runner = settings.duration(DEADLINE).open()?;
-        let network = network(ROUTES, runner.ports())?;
+        let router = Router::new(network(ROUTES, runner.ports(), true)?);
         // The link takes a moment to come up.
         nic.device().delay(Duration::from_secs(1));
         nic.model().pause_source(false);
         wire.lock().unwrap().epoch = Instant::now();
         let stepper = Arc::new(Mutex::new((nic, Instant::now())));
         let running = runner.start(|_| {
-            let router = Router::new(network.clone(), true);
+            let router = router.clone();
             Stepping { router, work, stepper: stepper.clone(), wire: wire.clone() }
         });
         running?.join()?;

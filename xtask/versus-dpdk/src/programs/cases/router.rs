@@ -6,11 +6,11 @@ mod example;
 
 use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use example::{Network, RouteFile, Router};
-use ixy_nf::{MacAddress, PortControl, Runner};
+use ixy_nf::MacAddress;
+use ixy_nf::net::{Setting, SettingsFile};
 
 use crate::programs::contest::{Samples, Stage};
 use crate::programs::prefixes::{self, Prefix};
@@ -21,12 +21,10 @@ const HOPS: usize = 200;
 /// More destinations than one measurement has frames.
 const DESTINATIONS: usize = 1 << 21;
 
-/// What makes each worker's handler, as the example's `main` does.
-fn handlers(route_file: &str, runner: &Runner) -> Result<impl Fn() -> Router + use<>> {
-    let file = RouteFile::parse(route_file.as_bytes(), &["0".to_owned()]);
-    let file = file.map_err(|error| anyhow!("{error}"))?;
-    let network = Arc::new(Network::new(file, runner.ports().iter().map(PortControl::mac_address)));
-    Ok(move || Router::new(network.clone(), false))
+/// The handler, as the example's `main` makes it.
+fn handler(route_file: &str) -> Result<Router> {
+    let file = RouteFile::parse(&SettingsFile::new("routes", route_file), &["0".to_owned()])?;
+    Ok(Router::new(Setting::new(Network::new(file, false)?)))
 }
 
 pub fn route(stage: &Stage, is_ipv6: bool) -> Result<Samples> {
@@ -41,7 +39,7 @@ pub fn route(stage: &Stage, is_ipv6: bool) -> Result<Samples> {
     let (routes, hops): (Vec<_>, Vec<_>) = (routes.collect(), (0..HOPS as u8).map(hop).collect());
     let dpdk = stage.dpdk(&Rival::Router { is_ipv6, routes: &routes, hops: &hops })?;
     let file = route_file(&prefixes, is_ipv6)?;
-    let ours = stage.ours(1, |runner| Ok(handlers(&file, runner)?()))?;
+    let ours = stage.ours(1, |_| handler(&file))?;
     let traffic = traffic(&prefixes, is_ipv6, stage.scale(DESTINATIONS));
     Ok(stage.contest(ours, dpdk, &traffic)?.0)
 }
