@@ -1,5 +1,6 @@
 //! Choosing a chip and plugging it in.
 
+use std::time::Duration;
 use std::{fmt, io};
 
 use crate::core::{Board, Core};
@@ -23,6 +24,7 @@ pub struct NicBuilder {
     module: Module,
     sink: Option<Box<dyn Sink>>,
     collect: bool,
+    write_back_delay: Duration,
     mapped: bool,
     steering: Option<steering::Config>,
     device_id: Option<u16>,
@@ -47,6 +49,7 @@ impl NicBuilder {
             module: Module::default(),
             sink: None,
             collect: false,
+            write_back_delay: Duration::ZERO,
             mapped: false,
             steering: None,
             device_id: None,
@@ -92,6 +95,12 @@ impl NicBuilder {
         Self { sink: Some(sink), ..self }
     }
 
+    /// Makes each frame reach its ring this long after its queue was chosen, as it does behind a
+    /// card's packet buffer. One that then finds no descriptor is dropped, whatever its source.
+    pub fn write_back_delay(self, delay: Duration) -> Self {
+        Self { write_back_delay: delay, ..self }
+    }
+
     /// Keeps transmitted frames for [`Nic::take_transmitted`].
     pub fn collect(self) -> Self {
         Self { collect: true, ..self }
@@ -120,7 +129,8 @@ impl NicBuilder {
     ///
     /// # Errors
     ///
-    /// Fails for a rate of zero, a function beyond 7, steering on an X710, or want of memory.
+    /// Fails for a rate of zero, a function beyond 7, steering on an X710 or with a write-back
+    /// delay, or want of memory.
     pub fn build(self) -> io::Result<Nic> {
         if self.rate == Some(0) {
             return Err(invalid("a rate of 0 sends nothing; give 1 or more, or no rate".into()));
@@ -130,6 +140,11 @@ impl NicBuilder {
         }
         if self.steering.is_some() && self.chip != Chip::I82599 {
             return Err(invalid(format!("the software {} has no A-TFN; use the 82599", self.chip)));
+        }
+        if self.steering.is_some() && !self.write_back_delay.is_zero() {
+            return Err(invalid(
+                "A-TFN is modelled with no write-back delay; leave one out".into(),
+            ));
         }
         match self.chip {
             Chip::I82599 => self.assemble::<I82599>(),
@@ -144,8 +159,10 @@ impl NicBuilder {
         let Self { mac_address, function, module, mapped, .. } = self;
         let board = Board { identity, mac_address, function, module, mapped };
         let egress = Egress::new(self.sink, self.collect);
+        let mut core = Core::new(board, images[0].clone(), egress, self.steering.as_ref());
+        core.transit.delay = self.write_back_delay;
         let engine = Engine::<M>::new(Function {
-            core: Core::new(board, images[0].clone(), egress, self.steering.as_ref()),
+            core,
             config: ConfigSpace::new(identity),
             ingress: Ingress::new(self.source, self.rate),
             trace: self.trace.then(Vec::new),

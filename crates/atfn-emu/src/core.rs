@@ -11,6 +11,7 @@ use crate::interrupts::Vectors;
 use crate::offload::Offload;
 use crate::registers::{Image, Registers};
 use crate::steering::Stage;
+use crate::transit::Transit;
 use crate::{DropCause, Module, Rule, Stats, Violation, pci, steering};
 
 /// One mistake tends to repeat for every frame.
@@ -54,6 +55,7 @@ pub(crate) struct Core {
     pub vectors: Vectors,
     pub egress: Egress,
     pub steering: Option<Box<Stage>>,
+    pub transit: Transit,
     pub stats: Stats,
     pub violations: Vec<Violation>,
     /// The frame being transmitted is the first `gathered` bytes.
@@ -85,6 +87,7 @@ impl Core {
             vectors: Vectors::new(board.identity.vectors),
             egress,
             steering: steering.map(Stage::new),
+            transit: Transit::default(),
             stats: Stats::default(),
             violations: Vec::new(),
             gathering: vec![0; MAX_GATHERED].into(),

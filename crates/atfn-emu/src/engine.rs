@@ -6,7 +6,7 @@ use crate::core::Core;
 use crate::ingress::{Draw, Ingress, WhenFull};
 use crate::model::Model;
 use crate::pci::ConfigSpace;
-use crate::pipeline::arrive;
+use crate::pipeline::{arrive, end_transit};
 use crate::steering::Stage;
 use crate::{DropCause, Fault, RegisterWrite, Rule};
 
@@ -156,6 +156,11 @@ impl<M: Model> Engine<M> {
         (core.egress.sent - before) as usize
     }
 
+    fn end_transit(&mut self, now: Duration) -> usize {
+        let receiving = self.does_dma() && self.model.is_receiving(&self.function.core);
+        end_transit(&mut self.model, &mut self.function.core, now, receiving)
+    }
+
     fn release_held(&mut self) -> usize {
         let does_dma = self.does_dma();
         let release = |stage: &mut Stage, core: &mut Core| {
@@ -234,7 +239,7 @@ impl<M: Model> Machine for Engine<M> {
     }
 
     fn receive_waiting(&mut self, limit: usize, paced: bool) -> (usize, Option<Draw>) {
-        let released = self.release_held();
+        let released = self.release_held() + self.end_transit(self.function.core.wire_now);
         if !self.hears_the_wire() {
             self.function.ingress.rest();
             return (released, None);
@@ -256,6 +261,7 @@ impl<M: Model> Machine for Engine<M> {
     }
 
     fn write_back_now(&mut self) {
+        self.end_transit(Duration::MAX);
         if self.does_dma() {
             self.model.write_back_now(&mut self.function.core);
         }
@@ -279,7 +285,11 @@ impl<M: Model> Machine for Engine<M> {
         let timer = self.model.next_deadline().filter(|_| !self.function.has_vanished());
         let timer = timer.map(|at| at.saturating_sub(core.now - core.wire_now));
         let held = core.steering.as_ref().and_then(|stage| stage.next_deadline());
-        timer.into_iter().chain(held).chain(ingress.next_deadline()).min()
+        timer
+            .into_iter()
+            .chain(held.or(core.transit.next_deadline()))
+            .chain(ingress.next_deadline())
+            .min()
     }
 
     fn transmit_now(&mut self) -> usize {

@@ -40,6 +40,7 @@ mod route;
 mod rss;
 mod stats;
 pub mod steering;
+mod transit;
 pub mod vfio_user;
 mod violation;
 pub mod wire;

@@ -1,5 +1,7 @@
 //! The way of a received frame from the chip's filters to its queue, with or without A-TFN.
 
+use std::time::Duration;
+
 use crate::DropCause;
 use crate::core::Core;
 use crate::frame::Frame;
@@ -24,7 +26,31 @@ pub(crate) fn arrive<M: Model>(
     }
     let frame = Frame::parse(bytes);
     let route = model.classify(core, &frame);
+    if let (Ok(route), false) = (route, core.transit.delay.is_zero()) {
+        core.transit.push(core.wire_now, bytes, route);
+        return true;
+    }
     conclude(model, core, &frame, route, when_full) != Fate::Waiting
+}
+
+/// Delivers or drops the frames whose write-back delay has passed by `now`, and returns how many.
+#[inline(never)]
+pub(crate) fn end_transit<M: Model>(
+    model: &mut M,
+    core: &mut Core,
+    now: Duration,
+    receiving: bool,
+) -> usize {
+    let mut count = 0;
+    while let Some((bytes, route)) = core.transit.pop_due(now) {
+        if receiving {
+            conclude(model, core, &Frame::parse(&bytes), Ok(route), WhenFull::Drop);
+        } else {
+            core.stats.count_drop(DropCause::ReceiverOff);
+        }
+        count += 1;
+    }
+    count
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
