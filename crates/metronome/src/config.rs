@@ -7,6 +7,8 @@ use crate::Error;
 
 const VACATIONS: RangeInclusive<Duration> = Duration::from_micros(1)..=Duration::from_secs(1);
 const LEAST_DEFAULT_LONG_TIMEOUT: Duration = Duration::from_micros(500);
+/// Backups join in only when their long timeout ends, so its default must not grow with their number.
+const MOST_THREADS_COUNTED: usize = 3;
 const LONGEST_LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Settings of a [`Scheduler`](crate::Scheduler).
@@ -22,8 +24,8 @@ pub struct Config {
     /// The mean time for which a queue is left unattended, from 1 µs to 1 s. Default 100 µs.
     pub vacation: Duration,
     /// How long a backup sleeps, and so the longest that a stopped primary delays a queue. By
-    /// default the larger of 500 µs and five times the longest short timeout, which is
-    /// [`vacation`](Self::vacation) times the number of threads.
+    /// default the larger of 500 µs and five [`vacation`](Self::vacation)s for each thread, counting
+    /// no more than three threads.
     pub long_timeout: Option<Duration>,
     /// Correct the short timeout by the measured vacation. The paper's formula alone misses its
     /// target, since waking takes time. Default on.
@@ -86,8 +88,8 @@ impl Config {
 
     pub(crate) fn long_timeout_for(&self, threads: usize) -> Duration {
         self.long_timeout.unwrap_or_else(|| {
-            let longest_short = self.vacation * u32::try_from(threads).unwrap_or(u32::MAX);
-            (5 * longest_short).clamp(LEAST_DEFAULT_LONG_TIMEOUT, LONGEST_LONG_TIMEOUT)
+            let longest_short = self.vacation * threads.min(MOST_THREADS_COUNTED) as u32;
+            (5 * longest_short).max(LEAST_DEFAULT_LONG_TIMEOUT)
         })
     }
 }

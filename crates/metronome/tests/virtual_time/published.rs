@@ -52,6 +52,13 @@ fn the_long_timeout_is_five_of_the_longest_short_ones_and_at_least_500_micros() 
 }
 
 #[test]
+fn the_default_long_timeout_does_not_grow_with_many_threads() {
+    let clock = ixy_metronome::SystemClock::new();
+    let scheduler = ixy_metronome::Scheduler::new(&Config::default(), 64, &[512], clock).unwrap();
+    assert_eq!(scheduler.long_timeout(), micros(1500));
+}
+
+#[test]
 fn a_primary_stopped_in_its_sleep_delays_items_by_at_most_the_long_timeout() {
     let machine = Machine { wake_latency: Duration::ZERO, ..Machine::default() };
     let mut extended = Config::default();
