@@ -10,6 +10,7 @@
 //! workers. The workers also take turns at being the wire and the NIC, so that needs no core.
 #![forbid(unsafe_code)]
 
+use std::io::{Write, stdout};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, mpsc};
@@ -268,13 +269,14 @@ fn compare(options: Options) -> HandlerResult {
             "this example makes its own traffic; leave out `gen`, `rx_pcap` and `tap`".into()
         );
     }
-    println!("affinity %  reordered  handovers  lock waits  handling ns   Mpps  port");
+    writeln!(stdout(), "affinity %  reordered  handovers  lock waits  handling ns   Mpps  port")?;
     for (name, nic) in options.ports.iter().zip(nics) {
         let (tallies, time) = measure(nic, &options)?;
         let sum = |count: fn(&Tally) -> u32| tallies.iter().map(count).sum::<u32>();
         let handling: Duration = tallies.iter().map(|tally| tally.handling).sum();
         let packets = f64::from(options.packets);
-        println!(
+        writeln!(
+            stdout(),
             "{:10.1} {:10} {:10} {:11} {:12} {:6.2}  {name}",
             100.0 * f64::from(sum(|tally| tally.local)) / packets,
             sum(|tally| tally.reordered),
@@ -282,7 +284,7 @@ fn compare(options: Options) -> HandlerResult {
             sum(|tally| tally.lock_waits),
             (handling / options.packets).as_nanos(),
             packets / time.as_secs_f64() / 1e6,
-        );
+        )?;
     }
     Ok(())
 }

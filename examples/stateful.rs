@@ -3,6 +3,13 @@
 //! ```text
 //! stateful port-knock af_packet:eth0 af_packet:eth1 --workers 2 --knock 7000,8000,9000
 //! ```
+//!
+//! The paper's deployment is two runs, with a link between them:
+//!
+//! ```text
+//! stateful port-knock af_packet:outside af_packet:link --sequence-for 2
+//! stateful port-knock af_packet:link af_packet:inside --sequenced --workers 2
+//! ```
 #![forbid(unsafe_code)]
 
 use std::cmp::Reverse;
@@ -13,7 +20,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use ixy_nf::scr::programs::*;
 use ixy_nf::scr::{self, Program};
-use ixy_nf::{HandlerResult, Verdict, cli};
+use ixy_nf::{Context, FrameMut, HandlerResult, Verdict, cli};
 
 /// Runs a stateful program between pairs of ports, and reports what it found.
 #[derive(clap::Parser)]
@@ -22,6 +29,18 @@ struct Options {
 
     #[command(flatten)]
     common: cli::Args,
+
+    /// Keep one copy of the state, at which the workers take turns, in place of a copy each
+    #[arg(long, conflicts_with_all = ["sequence_for", "sequenced"])]
+    in_turns: bool,
+
+    /// Be the sequencer for N workers: send every frame out of the last port, with its history
+    #[arg(long, value_name = "N", conflicts_with = "sequenced")]
+    sequence_for: Option<usize>,
+
+    /// Receive a sequencer's frames, on a queue for each worker, and forward the original ones
+    #[arg(long)]
+    sequenced: bool,
 
     /// Entries in each of the program's tables
     #[arg(long, value_name = "N", default_value_t = DdosConfig::default().capacity)]
@@ -167,14 +186,23 @@ impl Display for Findings {
     }
 }
 
-fn run<P: Filter>(args: &cli::Args, program: P) -> HandlerResult {
-    let runner = args.builder().open()?;
-    let (running, controller) =
-        scr::start(runner, program, &Default::default(), |_, verdict, cx| {
-            P::objection(verdict).map_or(Verdict::Send(cx.paired_port()), Verdict::Drop)
-        })?;
-    // There is no state only if the run has failed, which is reported.
-    args.watch_with(running, |_| controller.snapshot().map(|it| it.findings()).unwrap_or_default())
+fn act<P: Filter>(_: &mut FrameMut<'_>, verdict: Option<&P::Verdict>, cx: &mut Context) -> Verdict {
+    P::objection(verdict).map_or(Verdict::Send(cx.paired_port()), Verdict::Drop)
+}
+
+fn run<P: Filter>(options: &Options, program: P) -> HandlerResult {
+    let (args, mut config) = (&options.common, scr::Config::default());
+    config.in_turns = options.in_turns;
+    if let Some(workers) = options.sequence_for {
+        return args.watch(scr::start_sequencer::<P>(args.builder(), workers, &config)?);
+    }
+    // There is no final state only if the run has failed, which is reported.
+    if options.sequenced {
+        let (running, state) = scr::start_sequenced(args.builder(), program, &config, act::<P>)?;
+        return args.watch_with(running, |_| state.get().map(P::findings).unwrap_or_default());
+    }
+    let (running, controller) = scr::start(args.builder().open()?, program, &config, act::<P>)?;
+    args.watch_with(running, |_| controller.inspect(P::findings).unwrap_or_default())
 }
 
 fn main() -> std::process::ExitCode {
@@ -185,19 +213,19 @@ fn main() -> std::process::ExitCode {
                 let mut config = DdosConfig::default();
                 (config.capacity, config.limit) = (args.capacity, args.limit);
                 config.window = timeout_or(config.window);
-                run(&args.common, Ddos::new(&config))
+                run(&args, Ddos::new(&config))
             }
             Name::HeavyHitter => {
                 let mut config = HeavyHitterConfig::default();
                 (config.capacity, config.threshold) = (args.capacity, args.threshold);
                 config.idle_timeout = timeout_or(config.idle_timeout);
-                run(&args.common, HeavyHitter::new(&config))
+                run(&args, HeavyHitter::new(&config))
             }
             Name::Conntrack => {
                 let mut config = ConntrackConfig::default();
                 (config.capacity, config.pick_up) = (args.capacity, !args.strict);
                 config.established_timeout = timeout_or(config.established_timeout);
-                run(&args.common, Conntrack::new(&config))
+                run(&args, Conntrack::new(&config))
             }
             Name::TokenBucket => {
                 let mut config = TokenBucketConfig::default();
@@ -205,13 +233,13 @@ fn main() -> std::process::ExitCode {
                 config.interval =
                     args.rate.map_or(config.interval, |rate| Duration::from_secs(1) / rate);
                 config.idle_timeout = timeout_or(config.idle_timeout);
-                run(&args.common, TokenBucket::new(&config))
+                run(&args, TokenBucket::new(&config))
             }
             Name::PortKnock => {
                 let mut config = PortKnockConfig::default();
                 (config.capacity, config.ports) = (args.capacity, args.knock.clone());
                 config.idle_timeout = timeout_or(config.idle_timeout);
-                run(&args.common, PortKnock::new(&config))
+                run(&args, PortKnock::new(&config))
             }
         }
     })

@@ -77,9 +77,9 @@ pub use port::open;
 pub use runner::TestBench;
 pub use runner::scr;
 pub use runner::{
-    CommandResult, Context, Counter, CounterReport, Failure, Handler, HandlerResult,
+    Balancing, CommandResult, Context, Counter, CounterReport, Failure, Handler, HandlerResult,
     MetronomeQueueReport, MetronomeReport, Poll, PortReport, Report, RunHandle, Runner,
-    RunnerBuilder, Running, Verdict, WorkerReport, handler_fn,
+    RunnerBuilder, Running, Steer, Verdict, WorkerReport, handler_fn,
 };
 #[cfg(feature = "smoltcp")]
 pub use smoltcp;

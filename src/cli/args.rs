@@ -8,7 +8,7 @@ use clap::builder::ArgPredicate;
 
 use crate::console::set_log_filter;
 use crate::runner::parse_cores;
-use crate::{Poll, Runner, RunnerBuilder, metronome};
+use crate::{Balancing, Poll, Runner, RunnerBuilder, Steer, metronome};
 
 /// The arguments that every network function takes.
 #[derive(Debug, Clone, clap::Parser)]
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(value_name = "PORT")]
     pub ports: Vec<OsString>,
 
-    /// Worker threads, which share every receive queue [default: one for each of --cores, or 1]
+    /// Worker threads [default: one for each of --cores, or 1]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
 
@@ -39,15 +39,29 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     queues: usize,
 
+    /// Which worker gets which frame
+    #[arg(long, value_name = "KIND", default_value = "shared")]
+    steer: SteerName,
+
+    /// The most frames that a worker takes at a time, up to 256 [default: 32]
+    #[arg(long, value_name = "N")]
+    burst: Option<usize>,
+
     /// How workers wait for frames
     #[arg(long, value_name = "POLICY", default_value = "busy")]
     #[arg(default_value_if("vacation", ArgPredicate::IsPresent, "metronome"))]
+    #[arg(default_value_if("long_timeout", ArgPredicate::IsPresent, "metronome"))]
     poll: PollName,
 
     /// The mean time for which --poll metronome leaves a queue unattended [default: 100]
     #[arg(long, value_name = "MICROSECONDS", allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     vacation: Option<u64>,
+
+    /// How long --poll metronome lets a spare worker sleep [default: 5 to 15 vacations, at least 500]
+    #[arg(long, value_name = "MICROSECONDS", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=3_600_000_000))]
+    long_timeout: Option<u64>,
 
     /// Send the frames of each receive queue in the order of their arrival
     #[arg(long)]
@@ -87,6 +101,16 @@ pub struct Args {
 struct Cores(Vec<usize>);
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum SteerName {
+    /// All workers serve all queues
+    Shared,
+    /// Each worker has a queue of its own, and RSS picks it
+    Fixed,
+    /// The same, and flows move from busy workers to idle ones, in order
+    Balanced,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
 enum PollName {
     /// Spin
     Busy,
@@ -109,18 +133,29 @@ impl Args {
             PollName::Metronome => {
                 let mut config = metronome::Config::default();
                 config.vacation = self.vacation.map_or(config.vacation, Duration::from_micros);
+                config.long_timeout = self.long_timeout.map(Duration::from_micros);
                 Poll::Metronome(config)
             }
         };
-        if self.vacation.is_some() && !matches!(poll, Poll::Metronome(_)) {
-            tracing::warn!("--vacation has no effect without --poll metronome");
+        for (name, value) in [("vacation", self.vacation), ("long-timeout", self.long_timeout)] {
+            if value.is_some() && !matches!(poll, Poll::Metronome(_)) {
+                tracing::warn!("--{name} has no effect without --poll metronome");
+            }
+        }
+        let steer = match self.steer {
+            SteerName::Shared => Steer::Shared,
+            SteerName::Fixed => Steer::Fixed,
+            SteerName::Balanced => Steer::Balanced(Balancing::default()),
+        };
+        if self.queues != 1 && steer != Steer::Shared {
+            tracing::warn!("--queues has no effect with this --steer: each worker gets one queue");
         }
         let builder = match self.ports.as_slice() {
             [] => RunnerBuilder::demonstration(),
             ports => Runner::builder().ports(ports),
         };
         let mut builder =
-            builder.queues(self.queues).poll(poll).ordered(self.ordered).mtu(self.mtu);
+            builder.queues(self.queues).steer(steer).poll(poll).ordered(self.ordered).mtu(self.mtu);
         if let Some(workers) = self.workers {
             builder = builder.workers(workers);
         }
@@ -129,6 +164,9 @@ impl Args {
         }
         if let Some(Cores(cores)) = &self.cores {
             builder = builder.cores(cores.iter().copied());
+        }
+        if let Some(burst) = self.burst {
+            builder = builder.burst(burst);
         }
         if let Some(slots) = self.ring_size {
             builder = builder.ring_size(slots);

@@ -43,7 +43,7 @@ use crate::{Device, Error, FlowDirector, Pool, Port, PortConfig, PortName, Resul
 pub struct SoftNic {
     adapter: Arc<Adapter>,
     /// Its name asked for Flow Director, which the driver has to turn on.
-    follows_transmit: bool,
+    pub(crate) follows_transmit: bool,
 }
 
 impl SoftNic {
@@ -99,6 +99,10 @@ impl SoftNic {
     /// read, and writes to them are ignored: see [`Nic::reserve`].
     pub fn model(&self) -> &Nic {
         &self.adapter.model
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.adapter.now()
     }
 
     /// Lets the NIC transmit and receive once. Returns whether any frame moved.

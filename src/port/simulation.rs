@@ -1,6 +1,8 @@
 //! What the runner does for a port that is simulated, in a form that builds without the simulator.
 #![cfg_attr(not(feature = "emu"), allow(dead_code))]
 
+use std::time::Duration;
+
 use crate::Result;
 
 /// What is still to arrive at a port.
@@ -13,6 +15,12 @@ pub(crate) enum Supply {
 }
 
 pub(crate) trait Simulation: Send + Sync {
+    /// The time on its own clock, which a step sets before it does its work.
+    fn time(&self) -> Duration;
+    /// Whether it steers a flow to the queue that sends for it.
+    fn follows_senders(&self) -> bool;
+    /// Tells A-TFN that all of the queue's ids before `next_id` have been handled.
+    fn report_drain(&self, queue: usize, next_id: u64);
     /// Lets frames arrive.
     fn start_supply(&self);
     /// Lets the NIC transmit, in case nobody else steps it.
@@ -30,6 +38,18 @@ pub(crate) trait Simulation: Send + Sync {
 
 #[cfg(feature = "emu")]
 impl Simulation for crate::emu::SoftNic {
+    fn time(&self) -> Duration {
+        self.now()
+    }
+
+    fn follows_senders(&self) -> bool {
+        self.follows_transmit || self.model().steering_stats().is_some()
+    }
+
+    fn report_drain(&self, queue: usize, next_id: u64) {
+        self.model().finished(queue, next_id);
+    }
+
     fn start_supply(&self) {
         self.model().pause_source(false);
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::placement;
 use super::poll::Poll;
 use super::port_choice::{Opener, PortChoice};
+use super::steer::{Balancing, Steer};
 use crate::transmit::WINDOW;
 use crate::{Batch, Pool, Port, PortConfig, Result, invalid};
 
@@ -31,18 +32,19 @@ pub struct RunnerBuilder {
     max_workers: Option<usize>,
     pub(super) cores: Vec<usize>,
     queues: Option<usize>,
-    pub(super) queue_per_worker: bool,
+    queue_per_worker: bool,
+    pub(super) balancing: Option<Balancing>,
     pub(super) poll: Poll,
     pub(super) ordered: bool,
     pub(super) order_timeout: Duration,
-    mtu: usize,
+    pub(super) mtu: usize,
     headroom: Option<usize>,
     pub(super) burst: usize,
     buffers: Option<usize>,
     spare_buffers: usize,
     coalesced: bool,
     ring_size: Option<usize>,
-    port_config: PortConfig,
+    pub(super) port_config: PortConfig,
     duration: Option<Duration>,
     pub(super) tx_timeout: Option<Duration>,
     pub(super) port_tx_timeouts: BTreeMap<usize, Duration>,
@@ -59,6 +61,7 @@ impl Default for RunnerBuilder {
             cores: Vec::new(),
             queues: None,
             queue_per_worker: false,
+            balancing: None,
             poll: Poll::default(),
             ordered: false,
             order_timeout: Duration::from_secs(5),
@@ -164,13 +167,18 @@ impl RunnerBuilder {
         self
     }
 
-    /// Gives each worker a receive queue of its own on every port, in place of shared
-    /// [`queues`](Self::queues). A flow then stays with one worker and in order, and waits for that
-    /// worker however idle the others are. It goes with neither [`ordered`](Self::ordered) nor
-    /// [`Poll::Metronome`]. Default off.
-    pub fn queue_per_worker(mut self, queue_per_worker: bool) -> Self {
-        self.queue_per_worker = queue_per_worker;
+    /// Which worker gets which frame. By default they share the queues. The other kinds give each
+    /// worker a queue in place of [`queues`](Self::queues), and do not go with
+    /// [`ordered`](Self::ordered).
+    pub fn steer(mut self, steer: Steer) -> Self {
+        self.queue_per_worker = steer != Steer::Shared;
+        self.balancing = if let Steer::Balanced(settings) = steer { Some(settings) } else { None };
         self
+    }
+
+    /// Short for [`steer`](Self::steer) with [`Steer::Fixed`], or with [`Steer::Shared`] if off.
+    pub fn queue_per_worker(self, queue_per_worker: bool) -> Self {
+        self.steer(if queue_per_worker { Steer::Fixed } else { Steer::Shared })
     }
 
     /// How workers wait for frames. By default they spin.
@@ -298,10 +306,11 @@ impl RunnerBuilder {
         let config = self.config();
         check_range("slots in a receive ring", config.rx_ring_size, RING)?;
         check_range("slots in a transmit ring", config.tx_ring_size, RING)?;
-        if self.queue_per_worker && (self.ordered || matches!(self.poll, Poll::Metronome(_))) {
-            return Err(invalid("runner", "ordered output and Metronome need shared queues")
-                .with_remedy("do without them, or without a queue per worker"));
+        if self.queue_per_worker && self.ordered {
+            return Err(invalid("runner", "ordered runs need shared queues")
+                .with_remedy("do without it: a queue for each worker keeps every flow in order"));
         }
+        self.balancing.iter().try_for_each(|balancing| balancing.check(&self.port_config))?;
         placement::check_cores(&self.cores)
     }
 
@@ -325,6 +334,9 @@ impl RunnerBuilder {
         let mut config = self.port_config.clone();
         let queues = if self.queue_per_worker { Some(self.worker_count()) } else { self.queues };
         config.rx_queues = queues.unwrap_or(config.rx_queues);
+        if self.balancing.is_some() {
+            config.rss = Some(Balancing::first_rss(config.rss.take(), self.worker_count()));
+        }
         config.tx_queues = if self.ordered { 1 } else { self.worker_count() };
         if let Some(slots) = self.ring_size {
             (config.rx_ring_size, config.tx_ring_size) = (slots, slots);
@@ -342,7 +354,8 @@ impl RunnerBuilder {
         let batches = workers * (1 + (2 + usize::from(self.ordered)) * ports);
         let waiting = if self.ordered { ports * config.rx_queues * (WINDOW + workers) } else { 0 };
         let needed = ports * config.buffers() + batches * Batch::buffers(self.burst);
-        let needed = (needed + waiting * self.burst).saturating_add(self.spare_buffers);
+        let held = self.balancing.as_ref().map_or(0, |it| workers * it.buffers(self.burst));
+        let needed = (needed + held + waiting * self.burst).saturating_add(self.spare_buffers);
         let buffers = self.buffers.unwrap_or(needed);
         if buffers < needed {
             let cause = format!("{buffers} buffers are too few for these rings and workers");

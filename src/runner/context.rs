@@ -8,6 +8,7 @@ use super::input::Origin;
 use super::measures::Counter;
 use super::output::Output;
 use super::shared::Shared;
+use super::steer::Buckets;
 use super::verdict::Verdict;
 use crate::{Batch, Destination, ErrorKind, Frame, FrameMut, Pool, PortControl};
 
@@ -19,6 +20,7 @@ use crate::{Batch, Destination, ErrorKind, Frame, FrameMut, Pool, PortControl};
 pub struct Context {
     pub(super) output: Output,
     pub(super) origin: Origin,
+    pub(super) buckets: Buckets,
     worker: usize,
     /// For each port, what `dispatch` is sorting out.
     sorted: Vec<Batch>,
@@ -35,7 +37,8 @@ impl Context {
         let batches = || shared.ports.iter().map(|_| shared.pool.batch(shared.burst)).collect();
         let (sorted, singles) = (batches(), batches());
         let origin = Origin::new(0, 0, shared.ports.len());
-        Self { output, origin, worker, sorted, exceptions: Vec::new(), singles, has_singles: false }
+        let (buckets, exceptions) = (shared.first_buckets(worker), Vec::new());
+        Self { output, origin, buckets, worker, sorted, exceptions, singles, has_singles: false }
     }
 
     /// The port that the batch came from. Outside [`handle`](crate::Handler::handle), that of the

@@ -9,6 +9,13 @@ pub(super) struct Input {
     pub origin: Origin,
 }
 
+impl Input {
+    /// Its worker, where each has queues of its own.
+    pub fn owner(&self, workers: usize) -> usize {
+        usize::from(self.origin.queue) % workers
+    }
+}
+
 /// Where a batch has come from.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Origin {

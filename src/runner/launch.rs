@@ -11,6 +11,7 @@ use super::input::{Input, Origin};
 use super::output::{Order, Output};
 use super::running::Running;
 use super::shared::{Clock, Seat, Shared};
+use super::steer::{Balancing, Board, Drains};
 use super::worker::Worker;
 use super::{placement, port_choice};
 use crate::port::{Simulation, Supply, Target};
@@ -112,11 +113,13 @@ impl Runner {
         clock: Clock,
     ) -> Result<(Arc<Shared>, Vec<Worker<H>>)> {
         let (seats, inputs) = (self.seats()?, self.inputs()?);
+        let (board, first_id) = (self.board()?, self.settings.config().first_id);
+        let drains =
+            self.follows_senders().then(|| Drains::new(&inputs, self.ports.len(), first_id));
         let mut order = None;
         let mut tx_queues = Vec::new();
         if self.settings.ordered {
-            let (first_id, timeout) =
-                (self.settings.config().first_id, self.settings.order_timeout);
+            let timeout = self.settings.order_timeout;
             order = Some(Arc::new(Order {
                 sequences: inputs.iter().map(|_| Resequencer::new(first_id, timeout)).collect(),
                 queues: self.tx_queues(0)?.into_iter().map(Mutex::new).collect(),
@@ -133,6 +136,9 @@ impl Runner {
             seats,
             active_workers: self.settings.active_workers().into(),
             has_own_queues: self.settings.has_own_queues(),
+            board,
+            drains,
+            first_id,
             outlives_ports: self.settings.outlives_ports,
             commands: Default::default(),
             captures: Default::default(),
@@ -147,14 +153,32 @@ impl Runner {
             let queues = tx_queues.next().unwrap_or_default();
             let output = Output::new(&shared, index, queues, order.clone());
             let mut inputs = shared.inputs.clone();
-            if self.settings.queue_per_worker {
-                inputs
-                    .retain(|input| usize::from(input.origin.queue) % shared.seats.len() == index);
+            if shared.has_own_queues {
+                inputs.retain(|input| input.owner(shared.seats.len()) == index);
             }
             Worker::new(handler, Context::new(index, output), inputs)
         });
         let workers = workers.collect();
         Ok((shared, workers))
+    }
+
+    fn follows_senders(&self) -> bool {
+        self.simulations.iter().flatten().any(|simulation| simulation.follows_senders())
+    }
+
+    fn board(&self) -> Result<Option<Arc<Board>>> {
+        let (Some(balancing), Some(rss)) = (&self.settings.balancing, self.settings.config().rss)
+        else {
+            return Ok(None);
+        };
+        if self.follows_senders() {
+            return Err(Balancing::rival_steering());
+        }
+        // A port whose table cannot be set is refused now, and not at the first move.
+        self.controls.iter().try_for_each(|port| port.set_rss(&rss))?;
+        let is_lossless = self.simulations.iter().all(Option::is_some)
+            && self.settings.tx_timeout != Some(Duration::ZERO);
+        Ok(Some(Arc::new(Board::new(balancing.clone(), rss, self.workers(), is_lossless))))
     }
 
     fn seats(&self) -> Result<Vec<Seat>> {

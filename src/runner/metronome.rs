@@ -11,32 +11,46 @@ use crate::{Error, ErrorKind, Result};
 
 /// What the workers of a run share.
 pub(super) struct Metronome {
-    scheduler: Scheduler,
+    /// One for all workers, or one for each where they have queues of their own.
+    schedulers: Vec<Scheduler>,
     target: Duration,
     sleeper: OnceLock<&'static str>,
 }
 
 impl Metronome {
-    pub fn new(config: &Config, inputs: &[Input], workers: usize) -> Result<Self> {
-        let rings: Vec<_> = inputs.iter().map(|input| input.rx.ring_size()).collect();
-        let scheduler = Scheduler::new(config, workers, &rings, SystemClock::new());
+    pub fn new(
+        config: &Config,
+        inputs: &[Input],
+        workers: usize,
+        own_queues: bool,
+    ) -> Result<Self> {
+        let groups = if own_queues { workers } else { 1 };
+        let scheduler = |group| {
+            let inputs = inputs.iter().filter(|input| input.owner(groups) == group);
+            let rings: Vec<_> = inputs.map(|input| input.rx.ring_size()).collect();
+            Scheduler::new(config, workers / groups, &rings, SystemClock::new())
+                .map_err(failure(ErrorKind::InvalidInput))
+        };
         Ok(Self {
-            scheduler: scheduler.map_err(failure(ErrorKind::InvalidInput))?,
+            schedulers: (0..groups).map(scheduler).collect::<Result<_>>()?,
             target: config.vacation,
             sleeper: OnceLock::new(),
         })
     }
 
     /// The calling worker's schedule, and the best way to sleep that its thread has.
-    pub fn join(&self) -> Result<(ixy_metronome::Worker, SystemSleeper)> {
+    pub fn join(&self, worker: usize) -> Result<(ixy_metronome::Worker, SystemSleeper)> {
         let sleeper = SystemSleeper::best().map_err(failure(ErrorKind::Io))?;
         self.sleeper.get_or_init(|| sleeper.name());
-        Ok((self.scheduler.worker(), sleeper))
+        Ok((self.schedulers[worker % self.schedulers.len()].worker(), sleeper))
     }
 
     pub fn report(&self, inputs: &[Input]) -> MetronomeReport {
-        let stats = self.scheduler.stats();
-        let queues = stats.queues.iter().zip(inputs).map(|(queue, input)| MetronomeQueueReport {
+        let stats: Vec<_> = self.schedulers.iter().map(Scheduler::stats).collect();
+        let mut groups: Vec<_> = stats.iter().map(|stats| stats.queues.iter()).collect();
+        let queues =
+            inputs.iter().filter_map(|it| Some((groups[it.owner(stats.len())].next()?, it)));
+        let queues = queues.map(|(queue, input)| MetronomeQueueReport {
             port: input.origin.port.into(),
             queue: input.origin.queue.into(),
             load: queue.load,
@@ -51,8 +65,8 @@ impl Metronome {
         MetronomeReport {
             sleeper: self.sleeper.get().copied().unwrap_or("none"),
             target_vacation_seconds: self.target.as_secs_f64(),
-            long_timeout_seconds: self.scheduler.long_timeout().as_secs_f64(),
-            parks: stats.parks,
+            long_timeout_seconds: self.schedulers[0].long_timeout().as_secs_f64(),
+            parks: stats.iter().map(|stats| stats.parks).sum(),
             queues: queues.collect(),
         }
     }

@@ -9,11 +9,13 @@
 //! | `running`, `builder` | The threads of a run, and its settings |
 //! | `run_handle`, `supervisor` | Reading, changing and watching over a run from other threads |
 //! | `policy` | When a worker polls and when it sleeps |
-//! | `worker`, `handler`, `context`, `output`, `ledger` | One worker, from its loop down to its transmit queues |
+//! | `worker`, `handler`, `bucket_state`, `context`, `output`, `ledger` | One worker, from its loop down to its transmit queues |
 //! | `shared` | What the threads have in common |
+//! | `steer` | Which worker has which flows, and moving them |
 //! | The rest | Counters, reports and plain values |
 
 mod books;
+mod bucket_state;
 mod builder;
 mod capture;
 mod commands;
@@ -35,6 +37,7 @@ mod run_handle;
 mod running;
 pub mod scr;
 mod shared;
+mod steer;
 mod supervisor;
 #[cfg(feature = "emu")]
 mod test_bench;
@@ -58,6 +61,7 @@ pub(crate) use self::report::Rate;
 pub use self::report::{Failure, PortReport, Report, WorkerReport};
 pub use self::run_handle::RunHandle;
 pub use self::running::Running;
+pub use self::steer::{Balancing, Steer};
 #[cfg(feature = "emu")]
 pub use self::test_bench::TestBench;
 pub use self::verdict::Verdict;

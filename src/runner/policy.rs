@@ -33,8 +33,9 @@ impl Policy {
             Poll::Busy => Self::Busy { crowded: is_crowded(shared) },
             Poll::Interrupt => Self::Interrupt,
             Poll::Metronome(config) => {
-                let metronome =
-                    Arc::new(Metronome::new(config, &shared.inputs, shared.seats.len())?);
+                let (inputs, workers) = (&shared.inputs, shared.seats.len());
+                let metronome = Metronome::new(config, inputs, workers, shared.has_own_queues)?;
+                let metronome = Arc::new(metronome);
                 Self::Metronome(shared.metronome.get_or_init(|| metronome).clone())
             }
         })
@@ -96,7 +97,7 @@ fn keep_time<H: Handler>(
     worker: &mut Worker<H>,
     shared: &Shared,
 ) -> Result<()> {
-    let (mut schedule, mut sleeper) = metronome.join()?;
+    let (mut schedule, mut sleeper) = metronome.join(worker.index())?;
     while worker.carry_on() {
         let Ok(step) = schedule.step(&mut Queues { worker, shared });
         match step {
@@ -111,7 +112,7 @@ fn keep_time<H: Handler>(
     Ok(())
 }
 
-/// Every receive queue of every port, as one worker sees them.
+/// The receive queues that one worker serves.
 struct Queues<'a, H> {
     worker: &'a mut Worker<H>,
     shared: &'a Shared,
@@ -127,7 +128,8 @@ impl<H: Handler> Source for Queues<'_, H> {
     }
 
     fn backlog(&mut self, queue: usize) -> Option<usize> {
-        (self.shared.seats.len() > 1).then(|| self.shared.inputs[queue].rx.backlog())
+        let has_peers = self.shared.seats.len() > 1 && !self.shared.has_own_queues;
+        has_peers.then(|| self.shared.inputs[queue].rx.backlog())
     }
 
     fn can_park(&self) -> bool {

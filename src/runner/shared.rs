@@ -13,8 +13,9 @@ use super::input::Input;
 use super::measures::Measures;
 use super::metronome::Metronome;
 use super::report::{Failure, PortReport, Report};
+use super::steer::{self, Board, Buckets, Drains};
 use crate::port::{Simulation, Supply};
-use crate::{Error, ErrorKind, Link, Pool, PortControl, Result, lock};
+use crate::{Error, ErrorKind, Link, Pool, PortControl, Result, Rss, lock};
 
 pub(super) struct Shared {
     pub pool: Pool,
@@ -28,6 +29,12 @@ pub(super) struct Shared {
     pub active_workers: AtomicUsize,
     /// Some queue has only one worker, which therefore cannot rest.
     pub has_own_queues: bool,
+    /// The moves of buckets, under balanced steering.
+    pub board: Option<Arc<Board>>,
+    /// How far the queues have been handled, if a port needs to know.
+    pub drains: Option<Drains>,
+    /// The id at which every receive queue began.
+    pub first_id: u64,
     /// A port's failure does not end the run.
     pub outlives_ports: bool,
     pub commands: Arc<Commands>,
@@ -113,7 +120,44 @@ pub(super) struct State {
     final_report: OnceLock<Report>,
 }
 
+impl steer::Run for Shared {
+    fn now(&self) -> Duration {
+        self.clock.now()
+    }
+
+    fn card_times(&self) -> Vec<Duration> {
+        let simulations = self.simulations.iter().map(Option::as_deref);
+        simulations.map(|nic| nic.map_or_else(|| self.clock.now(), Simulation::time)).collect()
+    }
+
+    fn set_rss(&self, rss: &Rss) -> bool {
+        let failures = self.ports.iter().filter_map(|port| port.set_rss(rss).err());
+        failures.map(|error| self.note_port_error(error)).count() == 0
+    }
+
+    fn is_behind(&self, worker: usize) -> bool {
+        let mut own = self.inputs.iter().filter(|input| input.owner(self.seats.len()) == worker);
+        own.any(|input| input.rx.backlog() > input.rx.ring_size() / 2)
+    }
+
+    fn wake(&self, worker: usize) {
+        self.seats[worker].wake();
+    }
+}
+
 impl Shared {
+    /// Whether steering has something to do for each batch.
+    pub fn steers_batches(&self) -> bool {
+        self.board.is_some() || self.drains.is_some()
+    }
+
+    /// The buckets whose flows reach this worker alone at the start.
+    pub fn first_buckets(&self, worker: usize) -> Buckets {
+        let has_all = self.has_own_queues || self.seats.len() == 1;
+        let board = self.board.as_ref();
+        Buckets::new(|bucket| board.map_or(has_all, |board| board.first_owner(bucket) == worker))
+    }
+
     fn enter(&self, phase: Phase) {
         let mut current = lock(&self.state.phase);
         if *current < phase {

@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::shared::{Phase, Seat, Shared};
+use super::steer::Balancer;
 use crate::port::{Simulation, Supply};
 use crate::{Error, ErrorKind, Link, PortControl};
 
@@ -23,6 +24,14 @@ pub(super) fn supervise(shared: &Shared, duration: Option<Duration>) {
         if shared.outlives_ports {
             let reviver = thread::Builder::new().name("ixy-revive".into());
             if let Err(error) = reviver.spawn_scoped(scope, || revive_ports(shared)) {
+                shared.fail(Error::os("runner", "start a thread", error));
+            }
+        }
+        if let Some(board) = &shared.board {
+            let mut balancer = Balancer::new(board.clone());
+            let balance = move || while !shared.wait_for(Phase::Stopping, balancer.step(shared)) {};
+            let thread = thread::Builder::new().name("ixy-balance".into());
+            if let Err(error) = thread.spawn_scoped(scope, balance) {
                 shared.fail(Error::os("runner", "start a thread", error));
             }
         }

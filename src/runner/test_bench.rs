@@ -10,6 +10,7 @@ use super::launch::Runner;
 use super::port_choice::PortChoice;
 use super::report::{Failure, Report};
 use super::shared::{Clock, Shared};
+use super::steer::Balancer;
 use super::worker::Worker;
 use crate::emu::SoftNic;
 use crate::{PortControl, Result, lock};
@@ -39,6 +40,7 @@ pub struct TestBench<H> {
     shared: Arc<Shared>,
     workers: Vec<Worker<H>>,
     nics: Vec<SoftNic>,
+    balancer: Option<Balancer>,
     turn: usize,
 }
 
@@ -72,7 +74,8 @@ impl<H: Handler> TestBench<H> {
         let runner = settings.open()?;
         let handlers = (0..runner.workers()).map(make).collect();
         let (shared, workers) = runner.into_workers(handlers, Clock::Virtual(Mutex::default()))?;
-        Ok(Self { shared, workers, nics, turn: 0 })
+        let balancer = shared.board.clone().map(Balancer::new);
+        Ok(Self { shared, workers, nics, balancer, turn: 0 })
     }
 
     /// Puts a frame on a port's wire, where it waits for [`run`](Self::run). One under 60 bytes is
@@ -97,6 +100,9 @@ impl<H: Handler> TestBench<H> {
             for nic in &self.nics {
                 moved |= nic.advance(SETTLING_TIME);
             }
+            self.balance();
+            moved |= self.shared.board.iter().any(|board| board.is_moving());
+            self.workers.iter_mut().for_each(Worker::tend_buckets);
             // A whole circle of idle workers, which leaves the turn where it was.
             let mut idle = 0;
             while idle < self.workers.len() {
@@ -131,6 +137,36 @@ impl<H: Handler> TestBench<H> {
             if now == end {
                 return Ok(());
             }
+        }
+    }
+
+    /// Lets `time` pass for the NICs and on the handlers' clock, while every worker stands still.
+    /// With [`step_worker`](Self::step_worker), a test decides itself which worker is slow.
+    pub fn step_nics(&mut self, time: Duration) {
+        if let Clock::Virtual(clock) = &self.shared.clock {
+            let mut now = lock(clock);
+            *now = now.saturating_add(time);
+        }
+        self.nics.iter().for_each(|nic| _ = nic.advance(time));
+        self.balance();
+    }
+
+    /// Gives one worker its tick, if that is due, and one round over its queues. A failure is kept
+    /// for the next [`run`](Self::run) or [`finish`](Self::finish).
+    ///
+    /// # Panics
+    ///
+    /// There is no such worker.
+    pub fn step_worker(&mut self, worker: usize) {
+        let worker = &mut self.workers[worker];
+        worker.tend_buckets();
+        worker.tick_if_due(self.shared.clock.now());
+        worker.poll_all();
+    }
+
+    fn balance(&mut self) {
+        if let Some(balancer) = &mut self.balancer {
+            balancer.step(&*self.shared);
         }
     }
 

@@ -1,5 +1,7 @@
 //! One worker: the steps that a polling policy puts together.
 
+mod steering;
+
 use std::any::Any;
 use std::hint::cold_path;
 use std::os::fd::AsFd;
@@ -12,12 +14,14 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::time::{ClockId, clock_gettime};
 
+use self::steering::Balanced;
 use super::books::cause;
 use super::context::Context;
 use super::handler::{Handler, HandlerResult};
 use super::input::Input;
 use super::placement;
 use super::shared::Shared;
+use super::steer::Progress;
 use crate::{Batch, Error, ErrorKind, Result};
 
 /// The clock and the stop flag are read once in so many rounds, or sooner if at the recent pace
@@ -37,9 +41,10 @@ pub(super) struct Worker<H> {
     shared: Arc<Shared>,
     inputs: Vec<Input>,
     batch: Batch,
+    balanced: Option<Box<Balanced>>,
     /// The handler has failed, and is not called again.
     failed: bool,
-    /// The handler has not failed, and batches need neither ordering nor copying.
+    /// The handler has not failed, and batches need no ordering, copying or steering.
     is_plain: bool,
     /// The run has more workers than it wants at present, and this is one of them.
     is_resting: bool,
@@ -56,7 +61,8 @@ impl<H: Handler> Worker<H> {
         let shared = cx.output.ledger.shared.clone();
         Self {
             next_tick: handler.tick_interval().unwrap_or(Duration::MAX),
-            is_plain: cx.output.is_plain(),
+            is_plain: cx.output.is_plain() && !shared.steers_batches(),
+            balanced: Balanced::new(&shared, cx.worker(), &inputs),
             is_resting: false,
             handler,
             cx,
@@ -78,7 +84,8 @@ impl<H: Handler> Worker<H> {
     /// Receives from one of its `inputs`, and calls the handler. Returns the slots claimed.
     #[inline(always)]
     pub fn poll(&mut self, queue: usize) -> usize {
-        let input = &self.inputs[queue];
+        // A worker has no inputs while steering has paused it.
+        let Some(input) = self.inputs.get(queue) else { return 0 };
         let received = self.cx.output.ledger.note(input.rx.recv(&mut self.batch));
         let (Some(frames), Some(claim)) = (received, self.batch.claim()) else { return 0 };
         self.cx.origin = input.origin;
@@ -107,13 +114,16 @@ impl<H: Handler> Worker<H> {
     #[inline(never)]
     fn handle_with_care(&mut self, queue: usize) {
         self.cx.output.ledger.capture_arrival(self.cx.port(), &self.batch);
-        self.cx.output.open_claim(queue, self.batch.claim());
+        let claim = self.batch.claim();
+        claim.into_iter().for_each(|claim| self.steer(Progress::Before(queue, claim)));
+        self.cx.output.open_claim(queue, claim);
         if self.failed {
             self.cx.discard(&mut self.batch, cause::UNHANDLED);
         } else {
             self.handle();
         }
         self.cx.output.close_claim();
+        claim.into_iter().for_each(|claim| self.report_drain(claim));
     }
 
     /// Polls every queue once.
@@ -138,6 +148,7 @@ impl<H: Handler> Worker<H> {
     fn look_up(&mut self) -> bool {
         let now = self.shared.clock.now();
         let round = (now - std::mem::replace(&mut self.last_look, now)) / self.stride;
+        self.tend_buckets();
         self.tick_if_due(now);
         self.cx.output.expire();
         if now >= self.cpu_time_due {
@@ -159,7 +170,8 @@ impl<H: Handler> Worker<H> {
         let seat = &self.shared.seats[self.cx.worker()];
         seat.looks.store(seat.looks.load(Relaxed) + 1, Relaxed);
         if self.cx.output.follow_captures() {
-            self.is_plain = !self.failed && self.cx.output.is_plain();
+            self.is_plain =
+                !self.failed && self.cx.output.is_plain() && !self.shared.steers_batches();
             seat.capture_edition.store(self.cx.output.ledger.camera.edition, Relaxed);
         }
     }
@@ -202,6 +214,7 @@ impl<H: Handler> Worker<H> {
 
     /// Tells the handler, and gives back every buffer. Returns the longest that the sleep may last.
     pub fn before_sleep(&mut self) -> Duration {
+        self.tend_buckets();
         self.call(H::before_sleep);
         let longest = if self.release_buffers() { RECLAIM_INTERVAL } else { LONGEST_SLEEP };
         self.cx.output.ledger.books.sleeps.add(1);
@@ -267,6 +280,14 @@ impl<H: Handler> Worker<H> {
 
     /// Handles what the rings still hold, and lets the handler finish.
     pub fn drain(&mut self) {
+        self.empty_rings();
+        if self.end_moves() {
+            self.empty_rings();
+        }
+        self.call(H::finish);
+    }
+
+    fn empty_rings(&mut self) {
         let mut budget = MOST_TO_DRAIN * self.inputs.len();
         while !self.failed
             && let slots @ 1.. = self.poll_all()
@@ -274,7 +295,6 @@ impl<H: Handler> Worker<H> {
         {
             budget -= slots;
         }
-        self.call(H::finish);
     }
 
     /// Drops the handler, and waits until the worker's last frames have left.

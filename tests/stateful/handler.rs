@@ -45,14 +45,14 @@ impl Program for Census {
     }
 }
 
-fn every_frame_gets_its_own_place(poll: Poll) {
+fn every_frame_gets_its_own_place(poll: Poll, in_turns: bool) {
     const FRAMES: u64 = 20_000;
     let mut ports = PortConfig::default();
     ports.first_id = 0_u64.wrapping_sub(2048);
     let names = ["82599", "x710"].map(|chip| format!("emu:{chip},gen=60,flows=16,count={FRAMES}"));
     let builder = Runner::builder().port_config(ports).ports(names).queues(2).workers(3).poll(poll);
     let mut config = Config::default();
-    (config.patience, config.log_events) = (DEADLINE, 256);
+    (config.patience, config.log_events, config.in_turns) = (DEADLINE, 256, in_turns);
     let places = Arc::new(Mutex::new(Vec::new()));
     let seen = places.clone();
     let (running, controller) =
@@ -70,17 +70,22 @@ fn every_frame_gets_its_own_place(poll: Poll) {
 
 #[test]
 fn one_order_with_busy_workers() {
-    every_frame_gets_its_own_place(Poll::Busy);
+    every_frame_gets_its_own_place(Poll::Busy, false);
+}
+
+#[test]
+fn one_order_with_workers_that_take_turns() {
+    every_frame_gets_its_own_place(Poll::Busy, true);
 }
 
 #[test]
 fn one_order_with_parked_workers() {
-    every_frame_gets_its_own_place(Poll::Interrupt);
+    every_frame_gets_its_own_place(Poll::Interrupt, false);
 }
 
 #[test]
 fn one_order_with_metronomes_sleeping_workers() {
-    every_frame_gets_its_own_place(Poll::Metronome(Default::default()));
+    every_frame_gets_its_own_place(Poll::Metronome(Default::default()), false);
 }
 
 #[test]
@@ -127,7 +132,7 @@ fn divergence_ends_the_run() {
 #[test]
 fn a_knock_expires_in_virtual_time() {
     let mut config = Config::default();
-    (config.first_ids, config.tick_interval) = (vec![0; 2], Duration::from_secs(600));
+    config.tick_interval = Duration::from_secs(600);
     let (mut replicas, _) = log::replicate(PortKnock::default(), 2, &config).unwrap();
     let builder = Runner::builder().ports(["emu:82599"; 2]).workers(2);
     let mut bench = TestBench::with(builder, |_| {
@@ -147,4 +152,52 @@ fn a_knock_expires_in_virtual_time() {
         [0, 1].map(|worker| bench.handler(worker).replica().state().admitted().count())
     };
     assert_eq!([admitted_after(3000), admitted_after(1300)], [[1; 2], [0; 2]]);
+}
+
+#[test]
+fn a_step_before_sequencing_can_decapsulate_and_dispose_of_frames() {
+    let (mut replicas, _) = log::replicate(PortKnock::default(), 2, &Config::default()).unwrap();
+    let mut ports = PortConfig::default();
+    ports.first_id = 1 << 40;
+    let builder = Runner::builder().port_config(ports).ports(["emu:82599"; 2]).workers(2);
+    let tunnel = [0xee; 16];
+    let mut bench = TestBench::with(builder, |_| {
+        let replicated = Replicated::new(replicas.remove(0), |_, action, cx| match action {
+            Some(Action::Pass) => Verdict::Send(cx.paired_port()),
+            Some(Action::Drop) => Verdict::Drop("closed"),
+            None => Verdict::Consume,
+        });
+        replicated.prepared(move |frame, cx| {
+            if !frame.starts_with(&tunnel) {
+                return Err(Verdict::Drop("not_tunnelled"));
+            }
+            frame.shrink_front(tunnel.len());
+            PortKnock::event(frame, cx.port()).ok_or(Verdict::Keep)
+        })
+    })
+    .unwrap();
+    let wrapped = |frame: Vec<u8>| [&tunnel[..], &frame].concat();
+    let knocks = [100, 101, 102].map(|port| wrapped(syn(1, port)));
+    for frame in [&knocks[0], &syn(1, 22), &wrapped(vec![0; 60]), &knocks[1], &knocks[2]] {
+        bench.receive(0, frame);
+    }
+    bench.run().unwrap();
+    assert_eq!(bench.sent(1), [syn(1, 102)]);
+    let report = bench.finish().unwrap();
+    assert_eq!((report.dropped["closed"], report.dropped["not_tunnelled"]), (2, 1));
+    assert_eq!((report.consumed, report.counters.get("scr_timeouts")), (1, None));
+}
+
+#[test]
+fn the_runs_of_a_process_share_one_clock() {
+    let last_time_of_a_run = |milliseconds| {
+        let runner = Runner::builder().port("emu:82599").poll(Poll::Interrupt).open().unwrap();
+        let mut config = Config::default();
+        config.tick_interval = Duration::from_millis(1);
+        let (_running, controller) =
+            scr::start(runner, Census::default(), &config, |_, _, _| Verdict::Consume).unwrap();
+        wait_until("time passes", || controller.inspect(|it| it.ticks).unwrap() >= milliseconds);
+        controller.snapshot_with_time().unwrap().1
+    };
+    assert!(last_time_of_a_run(100) < last_time_of_a_run(1));
 }

@@ -5,7 +5,9 @@ mod conntrack;
 mod handler;
 mod nat;
 mod program;
+mod sequenced;
 mod spray;
+mod steering;
 #[path = "../support/mod.rs"]
 mod support;
 
