@@ -11,14 +11,21 @@ use ixy_nf::Poll;
 use crate::trial::{Bench, Figures, Trial};
 
 const TARGET_MICROS: u64 = 200;
-const POLICIES: [&str; 3] = ["Busy", "Interrupt", "Metronome"];
+const POLICIES: [&str; 4] = ["Busy", "Interrupts, 20 µs", "Interrupts, 200 µs", "Metronome"];
 
-fn policies() -> [Trial; 3] {
-    [Trial::new(Poll::Busy), Trial::new(Poll::Interrupt), Trial::metronome(TARGET_MICROS, |_| {})]
+/// The second kind of interrupts may leave a queue unattended for as long as Metronome does.
+fn policies() -> [Trial; 4] {
+    let interrupt_interval = Some(Duration::from_micros(TARGET_MICROS));
+    [
+        Trial::new(Poll::Busy),
+        Trial::new(Poll::Interrupt),
+        Trial { interrupt_interval, ..Trial::new(Poll::Interrupt) },
+        Trial::metronome(TARGET_MICROS, |_| {}),
+    ]
 }
 
 pub fn goal(bench: &Bench) -> Result<()> {
-    let [busy, _, metronome] = policies();
+    let [busy, .., metronome] = policies();
     let trials = [busy, metronome].map(|trial| Trial { step: Duration::from_secs(1), ..trial });
     let results = bench.compare(&trials)?;
     let (busy, metronome) = (results[0], results[1]);

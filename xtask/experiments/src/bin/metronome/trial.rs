@@ -14,6 +14,10 @@ const RING_SIZE: usize = 4096;
 /// With a rate the NIC drops as a wire does. The traffic paces itself below it.
 const LINE_RATE: u64 = 14_880_952;
 
+/// The 82599's EITR of the first receive queue's vector, which counts from bit 3 in this unit.
+const QUEUE_THROTTLE: u32 = 0x824;
+const THROTTLE_UNIT: Duration = Duration::from_nanos(2048);
+
 pub struct Bench {
     pub worker_core: usize,
     pub rounds: usize,
@@ -23,6 +27,8 @@ pub struct Bench {
 #[derive(Clone)]
 pub struct Trial {
     pub poll: Poll,
+    /// The least time between two interrupts, in place of the driver's 20 µs.
+    pub interrupt_interval: Option<Duration>,
     pub workers: usize,
     /// Packets a second, each for `step`.
     pub rates: Vec<f64>,
@@ -34,7 +40,14 @@ impl Trial {
     /// One worker at 1 Mpps.
     pub fn new(poll: Poll) -> Self {
         let step = Duration::from_millis(300);
-        Self { poll, workers: 1, rates: vec![1e6], step, work_nanoseconds: 0 }
+        Self {
+            poll,
+            interrupt_interval: None,
+            workers: 1,
+            rates: vec![1e6],
+            step,
+            work_nanoseconds: 0,
+        }
     }
 
     /// Three workers at 1 Mpps.
@@ -120,8 +133,13 @@ impl Bench {
         let nic = SoftNic::new("emu:82599", nic.sink(Box::new(latencies.clone())).build()?);
         let mut config = PortConfig::default();
         (config.rx_ring_size, config.tx_ring_size) = (RING_SIZE, RING_SIZE);
-        let builder = Runner::builder().soft_nic(nic).port_config(config).poll(trial.poll.clone());
+        let builder =
+            Runner::builder().soft_nic(nic.clone()).port_config(config).poll(trial.poll.clone());
         let runner = builder.workers(trial.workers).cores([self.worker_core]).open()?;
+        if let Some(interval) = trial.interrupt_interval {
+            let units = interval.div_duration_f64(THROTTLE_UNIT).round() as u32;
+            nic.device().write32(QUEUE_THROTTLE, units << 3);
+        }
         Ok((runner.start(|_| forwarder(trial.work_nanoseconds))?, latencies))
     }
 

@@ -1,5 +1,6 @@
 //! Timing workers that drain a ring which the software 82599 has filled beforehand.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,15 +10,44 @@ use ixy_experiments::{BusyWork, cache_line_round_trip, interleaved, median, pin_
 use ixy_nf::emu::SoftNic;
 use ixy_nf::{Batch, Pool, Port, PortConfig, Rss, RxQueue};
 
-/// The frames of one round, which fit one ring.
-pub const FRAMES: usize = 8000;
 const RING: usize = 8192;
 const BURST: usize = 32;
 
+/// Rounds after the timed ones, in which verdicts are written down and compared.
+const CHECKED_ROUNDS: usize = 2;
+
 /// The stateful part of a worker. It is given each batch and the time.
-pub type Task = Box<dyn FnMut(&Batch, Duration) -> Result<()> + Send>;
+pub type Task = Box<dyn FnMut(&Batch, Duration, &mut Verdicts) -> Result<()> + Send>;
 /// Puts a round's frames on the wire, and says how many.
-pub type Source<'a> = Box<dyn FnMut(&SoftNic) -> usize + 'a>;
+pub type Source = Box<dyn FnMut(&SoftNic) -> usize>;
+
+/// The time of the frame with this number. It is the same under every technique, and so are the
+/// verdicts that depend on it.
+pub fn time_of(number: u64) -> Duration {
+    Duration::from_nanos(100 * (number - number % BURST as u64))
+}
+
+pub fn figure(value: f64) -> String {
+    format!("{value:.2}")
+}
+
+/// A hash of each verdict with its frame's number, in the rounds that are checked.
+#[derive(Default)]
+pub struct Verdicts(Option<Vec<(u64, u64)>>);
+
+impl Verdicts {
+    pub fn are_wanted(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline]
+    pub fn note<V: Hash>(&mut self, verdicts: impl Iterator<Item = (u64, V)>) {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        if let Some(noted) = &mut self.0 {
+            noted.extend(verdicts.map(|(number, verdict)| (number, hasher.hash_one(verdict))));
+        }
+    }
+}
 
 /// Aligned, so that two workers share no cache line by accident.
 #[repr(align(128))]
@@ -25,19 +55,20 @@ struct Worker {
     rx: RxQueue,
     batch: Batch,
     task: Task,
+    verdicts: Verdicts,
 }
 
 /// One technique, on a NIC of its own.
-pub struct Rig<'a> {
+pub struct Rig {
     nic: SoftNic,
     _port: Port,
     workers: Vec<Worker>,
-    source: Source<'a>,
+    source: Source,
     work: BusyWork,
     epoch: Instant,
 }
 
-impl<'a> Rig<'a> {
+impl Rig {
     /// One or two workers with `work` nanoseconds of other work per packet. With two `queues` each
     /// has its own.
     pub fn new(
@@ -45,7 +76,7 @@ impl<'a> Rig<'a> {
         queues: usize,
         rss: Rss,
         work: u64,
-        source: Source<'a>,
+        source: Source,
     ) -> Result<Self> {
         let mut config = PortConfig::default();
         (config.rx_ring_size, config.rx_queues, config.rss) = (RING, queues, Some(rss));
@@ -54,7 +85,8 @@ impl<'a> Rig<'a> {
         let port = nic.open(&pool, &config)?;
         nic.advance(Duration::from_millis(10));
         let worker = |(index, task)| {
-            Ok(Worker { rx: port.rx_queue(index % queues)?, batch: pool.batch(BURST), task })
+            let (rx, batch) = (port.rx_queue(index % queues)?, pool.batch(BURST));
+            Ok(Worker { rx, batch, task, verdicts: Verdicts::default() })
         };
         let workers = tasks.into_iter().enumerate().map(worker).collect::<Result<_>>()?;
         let work = BusyWork::nanoseconds(work);
@@ -66,7 +98,7 @@ impl<'a> Rig<'a> {
         let sent = (self.source)(&self.nic);
         while self.nic.step() {}
         let (work, epoch, absent) = (self.work, self.epoch, AtomicUsize::new(self.workers.len()));
-        let drain = |Worker { rx, batch, task }: &mut Worker| -> Result<(usize, Instant, Instant)> {
+        let drain = |Worker { rx, batch, task, verdicts }: &mut Worker| -> Result<(usize, Instant, Instant)> {
             absent.fetch_sub(1, Ordering::AcqRel);
             while absent.load(Ordering::Acquire) > 0 {
                 std::hint::spin_loop();
@@ -75,7 +107,9 @@ impl<'a> Rig<'a> {
             while rx.recv(batch)? > 0 {
                 // As the runner's handler for SCR does, and here for every technique alike.
                 std::hint::black_box(batch.iter().fold(0, |sum, frame| sum ^ frame[0]));
-                task(batch, epoch.elapsed())?;
+                // A real worker reads the clock, which takes time.
+                std::hint::black_box(epoch.elapsed());
+                task(batch, time_of(batch.claim().map_or(0, |claim| claim.start())), verdicts)?;
                 work.run(batch.len());
                 frames += batch.len();
                 batch.clear();
@@ -103,6 +137,16 @@ impl<'a> Rig<'a> {
         ensure!(frames == sent, "the workers got {frames} of {sent} frames");
         Ok(frames as f64 / (end - start).as_secs_f64() / 1e6)
     }
+
+    /// The verdicts of further rounds, by frame. None if the technique promises no sequential ones.
+    fn verdicts(&mut self, second_core: usize) -> Result<Vec<(u64, u64)>> {
+        self.workers.iter_mut().for_each(|worker| worker.verdicts.0 = Some(Vec::new()));
+        (0..CHECKED_ROUNDS).try_for_each(|_| self.round(second_core).map(drop))?;
+        let workers = self.workers.iter_mut().filter_map(|worker| worker.verdicts.0.take());
+        let mut verdicts: Vec<_> = workers.flatten().collect();
+        verdicts.sort_unstable();
+        Ok(verdicts)
+    }
 }
 
 /// How rigs are compared.
@@ -112,27 +156,36 @@ pub struct Bench {
 }
 
 pub struct Comparison {
-    /// Each rig's median, in millions of packets per second.
-    pub rates: Vec<f64>,
-    /// Each rig's median ratio to the first rig in the same round.
+    /// The median of the faster baseline, in millions of packets per second.
+    pub one_worker: f64,
+    /// Each other rig's median ratio to that baseline in the same round.
     pub speedups: Vec<f64>,
-    /// Of a cache line, in nanoseconds: before and after.
-    pub round_trip: String,
+    /// Of a cache line: the slower of the times before and after.
+    pub round_trip_ns: u64,
 }
 
 impl Bench {
+    /// The first two rigs are baselines, and the first has the verdicts that the others must give.
     pub fn compare(&self, mut rigs: Vec<Rig>) -> Result<Comparison> {
-        let round_trip =
-            || cache_line_round_trip(self.cores[0], self.cores[1]).map(|it| it.as_nanos());
+        let round_trip = || cache_line_round_trip(self.cores[0], self.cores[1]);
         let before = round_trip()?;
         let indices: Vec<_> = (0..rigs.len()).collect();
         let rounds = interleaved(self.rounds, &indices, |&rig| rigs[rig].round(self.cores[1]))?;
+        let round_trip_ns = before.max(round_trip()?).as_nanos() as u64;
+
+        let expected = rigs[0].verdicts(self.cores[1])?;
+        ensure!(!expected.is_empty(), "the baseline gave no verdicts");
+        for (index, rig) in rigs.iter_mut().enumerate().skip(1) {
+            let verdicts = rig.verdicts(self.cores[1])?;
+            let agree = verdicts.is_empty() || verdicts == expected;
+            ensure!(agree, "the verdicts of technique {index} are not those of a sequential run");
+        }
+
+        let rate = |rig: usize| median(rounds[rig].iter().copied());
+        let base = usize::from(rate(1) > rate(0));
         let speedup =
-            |rates: &Vec<f64>| median(rates.iter().zip(&rounds[0]).map(|(it, base)| it / base));
-        Ok(Comparison {
-            rates: rounds.iter().map(|rates| median(rates.iter().copied())).collect(),
-            speedups: rounds.iter().map(speedup).collect(),
-            round_trip: format!("{before}, {}", round_trip()?),
-        })
+            |rates: &Vec<f64>| median(rates.iter().zip(&rounds[base]).map(|(it, base)| it / base));
+        let speedups = rounds[2..].iter().map(speedup).collect();
+        Ok(Comparison { one_worker: rate(base), speedups, round_trip_ns })
     }
 }
