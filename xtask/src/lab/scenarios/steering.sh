@@ -79,20 +79,46 @@ sent_back() {
     (($(host cat /sys/class/net/tap0/statistics/rx_packets) >= $1))
 }
 
-ours_agrees() {
-    local before
-    ixyctl bind --force "$NIC0"
+# forward FRAMES OPTIONS COMMAND...: runs the forwarder until so many frames of the host's command are back.
+forward() {
+    local before options
+    read -ra options <<<"$2"
     : >/tmp/forwarder.log
-    forwarder "$NIC0" --queues 2 --poll interrupt --json >/tmp/report.json 2>>/tmp/forwarder.log &
+    forwarder "$NIC0" "${options[@]}" --poll interrupt --json >/tmp/report.json 2>>/tmp/forwarder.log &
     forwarder=$!
     trap 'kill -9 "$forwarder" 2>/dev/null || cat /tmp/forwarder.log' EXIT
     eventually 60 grep -q '^running' /tmp/forwarder.log
     before=$(host cat /sys/class/net/tap0/statistics/rx_packets)
-    host send_flows "$NEAR"
-    eventually 60 sent_back $((before + 255))
+    host "${@:3}"
+    eventually 60 sent_back $((before + $1))
     kill -TERM "$forwarder"
     wait "$forwarder"
+}
+
+ours_agrees() {
+    ixyctl bind --force "$NIC0"
+    forward 255 "--queues 2" send_flows "$NEAR"
     equal "$(jq -r '.ports[0].rx_queue_packets | join(" ")' /tmp/report.json)" "$(</tmp/linux)"
+}
+
+# On the host: send_evenly ADDRESS BITS sends the flows whose bits are set, in turn, for a second or so.
+send_evenly() {
+    local round flow
+    for round in {1..400}; do
+        for flow in {0..7}; do
+            if (($2 >> flow & 1)); then echo >"/dev/udp/$1/$((1000 + 37 * flow))"; fi
+        done
+        if ((round % 10 == 0)); then sleep 0.02; fi
+    done
+}
+
+# Only flows of the first queue are sent, so whatever reaches the second was moved there.
+buckets_move() {
+    local first_queue
+    read -r first_queue _ </tmp/linux
+    forward 400 "--workers 2 --steer balanced" send_evenly "$NEAR" "$first_queue"
+    jq -e '.counters.bucket_moves > 0 and .ports[0].rx_queue_packets[1] > 0 and .workers[1].packets > 0' \
+        /tmp/report.json || { cat /tmp/report.json && return 1; }
 }
 
 # Address resolution would add frames of its own.
@@ -110,3 +136,4 @@ if [[ $DRIVER == ixgbe ]]; then
     check "its Flow Director rules steer, drop and can be removed" rules_steer_and_drop
 fi
 check "our driver gives each flow the same queue as $DRIVER" ours_agrees
+check "balanced steering moves buckets to the idle worker" buckets_move
