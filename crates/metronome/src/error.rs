@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::sleeper::DEVICE;
+/// The device of the `hr_sleep` module.
+pub(crate) const DEVICE: &str = "/dev/hr_sleep";
 
 /// An error of the scheduler or of a sleeper.
 #[derive(Debug, thiserror::Error)]

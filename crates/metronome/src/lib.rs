@@ -57,6 +57,7 @@ mod error;
 mod precision;
 mod queue;
 mod scheduler;
+mod shared;
 mod sleeper;
 mod source;
 mod stats;

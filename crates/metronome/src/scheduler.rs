@@ -1,4 +1,4 @@
-//! What the threads share.
+//! Sets up the queues, makes their workers and reports on them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,27 +9,13 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::queue::{AtomicDuration, Queue};
+use crate::shared::Shared;
 use crate::timeout::ShortTimeout;
 use crate::{Clock, Config, Error, Stats, Worker};
 
 /// The locks, estimates and figures of a set of queues. Clones share them.
 #[derive(Clone)]
 pub struct Scheduler(Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub config: Config,
-    pub long_timeout: Duration,
-    pub clock: Box<dyn Clock>,
-    pub queues: Box<[CachePadded<Queue>]>,
-    started: Duration,
-    /// When a worker last left a queue that had items.
-    pub last_work: AtomicDuration,
-    /// Workers that are parked now.
-    pub parked: AtomicUsize,
-    pub parks: AtomicU64,
-    pub sleeps: AtomicU64,
-    pub cpu_time: AtomicDuration,
-}
 
 impl Scheduler {
     /// A scheduler for `threads` workers over queues that hold `capacities` items each.

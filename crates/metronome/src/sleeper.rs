@@ -9,9 +9,7 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 
-use crate::Error;
-
-pub(crate) const DEVICE: &str = "/dev/hr_sleep";
+use crate::error::{DEVICE, Error};
 /// `HR_SLEEP_IOC_SLEEP` and `HR_SLEEP_MAX_NS` of the module's header.
 const SLEEP_REQUEST: nix::sys::ioctl::ioctl_num_type = nix::request_code_none!(0xE6, 1);
 const LONGEST_REQUEST: Duration = Duration::from_secs(1);

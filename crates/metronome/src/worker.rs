@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::scheduler::Shared;
+use crate::shared::Shared;
 use crate::timeout::SHORTEST;
 use crate::{Error, Sleeper, Source};
 

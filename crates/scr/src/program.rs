@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::time::Duration;
 
-use crate::Record;
+use crate::record::{MAX_RECORD_SIZE, Record};
 
 /// A deterministic, single-threaded state machine over packets.
 ///
@@ -37,6 +37,18 @@ pub trait Program: Clone + Send + Sync + 'static {
 
     /// Carries out an order.
     fn control(&mut self, _control: &Self::Control, _stamp: Stamp) {}
+}
+
+/// The size of the larger of a program's two kinds of record.
+pub(crate) const fn largest<P: Program>() -> usize {
+    const {
+        let (event, control) = (P::Event::SIZE, P::Control::SIZE);
+        assert!(
+            event <= MAX_RECORD_SIZE && control <= MAX_RECORD_SIZE,
+            "a record has at most 1024 bytes"
+        );
+        if event > control { event } else { control }
+    }
 }
 
 /// The time and randomness of one step, the same on every replica.

@@ -167,15 +167,3 @@ tuple!(A 0, B 1, C 2);
 tuple!(A 0, B 1, C 2, D 3);
 
 pub(crate) const MAX_RECORD_SIZE: usize = 1024;
-
-/// The size of the larger of a program's two kinds of record.
-pub(crate) const fn largest<P: crate::Program>() -> usize {
-    const {
-        let (event, control) = (P::Event::SIZE, P::Control::SIZE);
-        assert!(
-            event <= MAX_RECORD_SIZE && control <= MAX_RECORD_SIZE,
-            "a record has at most 1024 bytes"
-        );
-        if event > control { event } else { control }
-    }
-}

@@ -15,7 +15,8 @@ use std::ops::Range;
 
 use super::claim::MAX_FRAMES;
 use super::store::Word;
-use crate::record::{MAX_RECORD_SIZE, largest};
+use crate::program::largest;
+use crate::record::MAX_RECORD_SIZE;
 use crate::{Program, Record};
 
 const HEADER_WORDS: usize = 5;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::record::largest;
+use crate::program::largest;
 use crate::{Program, Record};
 
 const VERSION: u8 = 1;
