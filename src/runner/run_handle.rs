@@ -49,6 +49,15 @@ impl RunHandle {
     /// have queues of their own.
     pub fn set_active_workers(&self, count: usize) -> Result<()> {
         let (shared, started) = (&self.0, self.0.seats.len());
+        if shared.has_own_queues && count != started {
+            let cause = format!(
+                "under fixed or balanced steering each of the {started} workers has a queue of its \
+                 own, so their number cannot change"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, "runner", cause).with_remedy(
+                "start again with another --workers, or with shared queues (--steer shared)",
+            ));
+        }
         if !(1..=started).contains(&count) {
             let error = Error::new(
                 ErrorKind::InvalidInput,
@@ -58,11 +67,6 @@ impl RunHandle {
             return Err(error.with_remedy(format_args!(
                 "ask for 1 to {started}, or start with more --max-workers"
             )));
-        }
-        if shared.has_own_queues && count != started {
-            let error =
-                Error::new(ErrorKind::Unsupported, "runner", "each worker has queues of its own");
-            return Err(error.with_remedy("start with shared queues"));
         }
         shared.active_workers.store(count, Relaxed);
         shared.wake_workers();

@@ -10,6 +10,7 @@ mod spray;
 mod steering;
 #[path = "../support/mod.rs"]
 mod support;
+mod workers;
 
 use etherparse::PacketBuilder;
 
