@@ -33,7 +33,7 @@ fn traffic(count: usize) -> Vec<Vec<u8>> {
             1 => frame[23] = 17,
             // A later fragment.
             2 => frame[21] = 1,
-            _ if host % 3 == 0 => {
+            _ if host.is_multiple_of(3) => {
                 let vlan = VlanId::try_new(7).unwrap();
                 let link = PacketBuilder::ethernet2([2; 6], [4; 6]).double_vlan(vlan, vlan);
                 frame.clear();
@@ -43,7 +43,7 @@ fn traffic(count: usize) -> Vec<Vec<u8>> {
             _ => {}
         }
         // Some frames are as long as the MTU allows, and each is unlike all others.
-        frame.resize(if number % 97 == 0 { 1510 } else { frame.len() }, 0);
+        frame.resize(if number.is_multiple_of(97) { 1510 } else { frame.len() }, 0);
         frame.extend((number as u32).to_be_bytes());
         padded(frame)
     };

@@ -233,6 +233,28 @@ fn buckets_move_between_threads_on_two_ports_however_they_poll() {
 }
 
 #[test]
+fn a_panic_during_a_move_ends_the_run_and_the_held_frames_are_counted() {
+    let nic = SoftNic::from_name("emu:82599").unwrap();
+    let settings = Runner::builder().soft_nic(nic.clone()).workers(3).poll(Poll::Interrupt);
+    let runner = settings.steer(Steer::Balanced(balanced(50 * STEP, 2000 * STEP))).open().unwrap();
+    let dislikes_held_frames = |batch: &mut Batch, cx: &mut Context| {
+        assert!(batch.claim().is_some(), "these frames were held");
+        cx.consume(batch);
+        Ok(())
+    };
+    let running = runner.start(|_| handler_fn(dislikes_held_frames)).unwrap();
+    let (mut traffic, mut random) = (Traffic::new(), fastrand::Rng::with_seed(1));
+    wait_until("the run ends", || {
+        let first_hot = random.usize(..3) * 4;
+        (0..400).for_each(|it| nic.model().inject(traffic.next(first_hot + it % 4)));
+        running.handle().wait(Duration::ZERO)
+    });
+    let failure = running.join().unwrap_err();
+    assert!(failure.to_string().contains("these frames were held"), "{failure}");
+    assert!(failure.report.is_balanced() && failure.report.dropped["unhandled"] > 0);
+}
+
+#[test]
 fn the_command_line_gives_each_sleeping_worker_a_queue() {
     let options = "emu:x710,gen=60,flows=64,count=5000 --workers 3 --burst 4 --long-timeout 700";
     for steer in ["fixed", "balanced"] {
