@@ -5,26 +5,26 @@
 //! ipsec af_packet:lan af_packet:wan --keys tunnels.conf --workers 2
 //! ```
 //!
-//! `docs/functions.md` describes the file.
+//! `docs/ipsec.md` describes the file.
 #![forbid(unsafe_code)]
 
 #[path = "ipsec/mod.rs"]
 mod ipsec;
 
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use ipsec::gateway::{Database, Gateway};
+use ipsec::database::Database;
+use ipsec::gateway::Gateway;
 use ipsec::key_file::{self, Config};
 use ipsec::state_file::StateFile;
+use ixy_nf::HandlerResult;
 use ixy_nf::cli::{self, clap};
-use ixy_nf::{Error, ErrorKind, HandlerResult};
+use ixy_nf::net::SettingsFile;
 
-const LONGEST_KEY_FILE: u64 = 16 << 20;
+const LONGEST_KEY_FILE_MIB: u32 = 16;
 
 /// Protects the traffic between an inside port, which is the first, and an outside port. With no
 /// port, it encrypts generated traffic under a throwaway key.
@@ -43,24 +43,15 @@ struct Options {
 }
 
 fn read_keys(path: &Path) -> ixy_nf::Result<Config> {
-    let mut text = Vec::new();
-    let mode = File::open(path).and_then(|file| {
-        (&file).take(LONGEST_KEY_FILE).read_to_end(&mut text)?;
-        Ok(file.metadata()?.mode())
-    });
-    let mode = mode.map_err(|error| Error::os(path.display(), "read the keys", error))?;
-    let invalid = |cause: String| Error::new(ErrorKind::InvalidInput, path.display(), cause);
-    if text.len() as u64 == LONGEST_KEY_FILE {
-        return Err(invalid("it is too long for a key file".into()));
-    }
-    let config = key_file::parse(&text).map_err(invalid)?;
-    if mode & 0o044 != 0 {
+    let config = key_file::parse(&SettingsFile::read(path, LONGEST_KEY_FILE_MIB)?)?;
+    config.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if path.metadata().is_ok_and(|file| file.mode() & 0o044 != 0) {
         tracing::warn!("others can read the keys; run `chmod 600 {}`", path.display());
     }
     Ok(config)
 }
 
-fn demonstration() -> Result<Config, String> {
+fn demonstration() -> ixy_nf::Result<Config> {
     let [out, back] = [(); 2].map(|()| fastrand::u128(..));
     let text = format!(
         "tunnel demo 203.0.113.1 203.0.113.2
@@ -68,7 +59,7 @@ fn demonstration() -> Result<Config, String> {
            in  0x1002 {back:032x} 00000002
          protect any any via demo"
     );
-    key_file::parse(text.as_bytes())
+    key_file::parse(&SettingsFile::new("the demonstration", text))
 }
 
 fn run(mut options: Options) -> HandlerResult {
@@ -76,11 +67,15 @@ fn run(mut options: Options) -> HandlerResult {
         Some(keys) => {
             options.common.ensure_unused(keys)?;
             let config = read_keys(keys)?;
-            let state = options.state.take().unwrap_or_else(|| keys.with_added_extension("state"));
-            options.common.ensure_unused(&state)?;
-            (config, Some(StateFile::open(&state)?))
+            let given = options.state.take().map(|path| vec![path]);
+            let state =
+                given.unwrap_or_else(|| StateFile::paths_for(keys)).into_iter().map(|path| {
+                    options.common.ensure_unused(&path)?;
+                    StateFile::open(&path)
+                });
+            (config, state.collect::<Result<_, _>>()?)
         }
-        None if options.common.ports.is_empty() => (demonstration()?, None),
+        None if options.common.ports.is_empty() => (demonstration()?, Vec::new()),
         None => return Err("there are no keys; name their file with --keys".into()),
     };
     let runner = options.common.builder().open()?;

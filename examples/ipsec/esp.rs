@@ -4,21 +4,20 @@
 //! | SPI 4 | sequence 4 | IV 8 | payload | padding | its length 1 | next header 1 | tag 16 |
 //! ```
 
-use aes_gcm::{AeadInOut, Aes128Gcm, Aes256Gcm, KeyInit};
+use super::cipher::{Cipher, TAG_LEN};
 
-/// ESP's IP protocol number.
-pub const PROTOCOL: u8 = 50;
 pub const HEADER_LEN: usize = 16;
-const TAG_LEN: usize = 16;
 /// The SPI and the sequence number, which are authenticated but not encrypted.
 const CLEAR_LEN: usize = 8;
 
 /// The bytes that follow a payload of this length.
+#[inline]
 pub fn trailer_len(payload: usize) -> usize {
     (payload + 2).next_multiple_of(4) - payload + TAG_LEN
 }
 
 /// The longest payload that fits into an ESP packet of `room` bytes.
+#[inline]
 pub fn longest_payload(room: usize) -> usize {
     (room.saturating_sub(HEADER_LEN + TAG_LEN) / 4 * 4).saturating_sub(2)
 }
@@ -27,11 +26,6 @@ pub fn longest_payload(room: usize) -> usize {
 pub fn identify(packet: &[u8]) -> Option<(u32, u32)> {
     let words = u64::from_be_bytes(*packet.first_chunk()?);
     Some(((words >> 32) as u32, words as u32))
-}
-
-enum Cipher {
-    Aes128(Box<Aes128Gcm>),
-    Aes256(Box<Aes256Gcm>),
 }
 
 /// One direction of a tunnel. It has no `Debug`, so that no log can show its key.
@@ -45,21 +39,20 @@ impl Association {
     /// `material` is a key of 16 or 32 bytes, and 4 of salt.
     pub fn new(spi: u32, material: &[u8]) -> Option<Self> {
         let (key, &salt) = material.split_last_chunk()?;
-        let cipher = match key.len() {
-            16 => Cipher::Aes128(Box::new(Aes128Gcm::new_from_slice(key).ok()?)),
-            _ => Cipher::Aes256(Box::new(Aes256Gcm::new_from_slice(key).ok()?)),
-        };
-        Some(Self { spi, cipher, salt })
+        Some(Self { spi, cipher: Cipher::new(key)?, salt })
     }
 
     /// Names the key without giving it away: a tag under the IV of sequence number zero, which no
     /// packet has.
     pub fn fingerprint(&self) -> u64 {
-        u128::from_be_bytes(self.encrypt(&[0; 8], &[], &mut [])) as u64
+        let mut tag = [0; TAG_LEN];
+        self.cipher.encrypt(self.nonce(&[0; 8]), &[], &mut [], &mut tag);
+        u128::from_be_bytes(tag) as u64
     }
 
     /// Makes an ESP packet of `payload_len` bytes that have [`HEADER_LEN`] before them and
     /// [`trailer_len`] behind. The IV is `epoch` and `sequence`, which must not come together twice.
+    #[inline]
     pub fn seal(
         &self,
         packet: &mut [u8],
@@ -71,11 +64,11 @@ impl Association {
         let (header, rest) = packet.split_at_mut(HEADER_LEN);
         let words = [self.spi, sequence, epoch, sequence].map(u32::to_be_bytes);
         header.copy_from_slice(words.as_flattened());
-        let (text, tag) = rest.split_at_mut(rest.len() - TAG_LEN);
+        let (text, tag) = rest.split_last_chunk_mut().expect("it has a trailer");
         let (padding, end) = text[payload_len..].split_last_chunk_mut().expect("it has a trailer");
         padding.copy_from_slice(&[1, 2, 3][..padding.len()]);
         *end = [padding.len() as u8, next_header];
-        tag.copy_from_slice(&self.encrypt(&header[CLEAR_LEN..], &header[..CLEAR_LEN], text));
+        self.cipher.encrypt(self.nonce(&header[CLEAR_LEN..]), &header[..CLEAR_LEN], text, tag);
     }
 
     /// Decrypts in place. Returns the length of the payload, which starts at [`HEADER_LEN`], and
@@ -84,25 +77,14 @@ impl Association {
         let (header, rest) = packet.split_at_mut_checked(HEADER_LEN).ok_or("truncated")?;
         let (text, &mut tag) = rest.split_last_chunk_mut::<TAG_LEN>().ok_or("truncated")?;
         let (clear, iv) = header.split_at(CLEAR_LEN);
-        let (nonce, tag, buffer) = (self.nonce(iv).into(), tag.into(), (&mut *text).into());
-        let result = match &self.cipher {
-            Cipher::Aes128(aes) => aes.decrypt_inout_detached(&nonce, clear, buffer, &tag),
-            Cipher::Aes256(aes) => aes.decrypt_inout_detached(&nonce, clear, buffer, &tag),
-        };
-        result.map_err(|_| "forged")?;
+        if !self.cipher.decrypt(self.nonce(iv), clear, text, tag) {
+            return Err("forged");
+        }
         let (padded, &[padding, next_header]) = text.split_last_chunk().ok_or("malformed")?;
         Ok((padded.len().checked_sub(padding.into()).ok_or("malformed")?, next_header))
     }
 
-    fn encrypt(&self, iv: &[u8], clear: &[u8], text: &mut [u8]) -> [u8; TAG_LEN] {
-        let nonce = self.nonce(iv).into();
-        let tag = match &self.cipher {
-            Cipher::Aes128(aes) => aes.encrypt_inout_detached(&nonce, clear, text.into()),
-            Cipher::Aes256(aes) => aes.encrypt_inout_detached(&nonce, clear, text.into()),
-        };
-        tag.expect("a frame is far below GCM's limit of 64 GiB").into()
-    }
-
+    #[inline]
     fn nonce(&self, iv: &[u8]) -> [u8; 12] {
         let mut nonce = [0; 12];
         nonce[..4].copy_from_slice(&self.salt);

@@ -2,33 +2,38 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
-use ixy_nf::scr::packet::{ICMP, TCP, UDP};
+use ixy_nf::net::{Rule, SettingsFile};
+use ixy_nf::packet::Prefix;
+use ixy_nf::packet::protocol::{ICMP, ICMPV6, TCP, UDP};
+use ixy_nf::{Error, ErrorKind};
 
 use super::esp::Association;
-use super::ip::{Endpoints, ICMPV6};
-use super::policy::{Action, Network, Rule};
+use super::path_mtu;
+use super::policy::{Action, Policy};
+use super::tunnel::Tunnel;
 
 const TUNNEL_FORM: &str = "write `tunnel NAME LOCAL_ADDRESS PEER_ADDRESS`";
-const RULE_FORM: &str = "write `protect|bypass|discard INSIDE OUTSIDE [PROTOCOL [port N]]`, \
+const RULE_FORM: &str = "write `protect|bypass|discard INSIDE OUTSIDE [PROTOCOL]`, after tcp or udp \
+                         perhaps `inside-port PORTS` and `outside-port PORTS`, \
                          and `via TUNNEL` at the end of `protect`";
-
-pub struct Tunnel {
-    pub endpoints: Endpoints,
-    pub outbound: Association,
-    pub inbound: Association,
-}
+const EITHER_PORT: &str = "`port` matches either end, so a sender who picks it as its own port \
+                           can reach any other; write `inside-port PORTS` and `outside-port PORTS`";
 
 pub struct Config {
     pub tunnels: Vec<Tunnel>,
-    pub rules: Vec<Rule>,
+    pub policy: Policy,
+    /// About a line that is accepted, and may not mean what its writer thinks.
+    pub warning: Option<Error>,
 }
 
 /// A tunnel that may still lack its keys.
 struct Draft<'a> {
     line: usize,
     name: &'a str,
-    endpoints: Endpoints,
+    ends: (IpAddr, IpAddr),
+    mtu: Option<usize>,
     outbound: Option<Association>,
     inbound: Option<Association>,
 }
@@ -36,55 +41,61 @@ struct Draft<'a> {
 #[derive(Default)]
 struct Parser<'a> {
     tunnels: Vec<Draft<'a>>,
-    rules: Vec<Rule>,
+    rules: Vec<(Rule, Action)>,
     keys: HashSet<u64>,
     inbound_spis: HashSet<u32>,
+    first_with_either_port: Option<usize>,
 }
 
-pub fn parse(file: &[u8]) -> Result<Config, String> {
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = file {
-        return Err("it is in UTF-16; save it as UTF-8".into());
-    }
-    let text = String::from_utf8_lossy(file).to_lowercase();
+pub fn parse(file: &SettingsFile) -> ixy_nf::Result<Config> {
+    let lines: Vec<_> = file.lines().map(|(number, line)| (number, line.to_lowercase())).collect();
     let mut parser = Parser::default();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-        let words: Vec<_> = line.split('#').next().unwrap_or(line).split_whitespace().collect();
-        parser.line(number, &words).map_err(|fault| format!("line {number}: {fault}"))?;
+    for (number, line) in &lines {
+        let words: Vec<_> = line.split_whitespace().collect();
+        parser.line(*number, &words).map_err(|fault| file.error(*number, fault))?;
     }
     let tunnels = parser.tunnels.into_iter().map(|draft| match draft {
-        Draft { endpoints, outbound: Some(outbound), inbound: Some(inbound), .. } => {
-            Ok(Tunnel { endpoints, outbound, inbound })
-        }
+        Draft {
+            ends: (local, peer),
+            mtu,
+            outbound: Some(outbound),
+            inbound: Some(inbound),
+            ..
+        } => Ok(Tunnel { local, peer, mtu, outbound, inbound }),
         Draft { line, .. } => {
-            Err(format!("line {line}: the tunnel lacks a key; add `out SPI KEY` and `in SPI KEY`"))
+            Err(file.error(line, "the tunnel lacks a key; add `out SPI KEY` and `in SPI KEY`"))
         }
     });
     let tunnels = tunnels.collect::<Result<_, _>>()?;
     if parser.rules.is_empty() {
-        return Err(format!("without a rule every packet would be discarded; {RULE_FORM}"));
+        let cause = "without a rule every packet would be discarded";
+        return Err(Error::new(ErrorKind::InvalidInput, file, cause).with_remedy(RULE_FORM));
     }
-    Ok(Config { tunnels, rules: parser.rules })
+    let warning = parser.first_with_either_port.map(|line| file.error(line, EITHER_PORT));
+    Ok(Config { tunnels, policy: Policy::new(parser.rules), warning })
 }
 
 impl<'a> Parser<'a> {
     fn line(&mut self, number: usize, words: &[&'a str]) -> Result<(), &'static str> {
         match *words {
-            [] => Ok(()),
             ["tunnel", name, local, peer] => self.tunnel(number, name, local, peer),
             ["tunnel", ..] => Err(TUNNEL_FORM),
+            ["mtu", ref bytes @ ..] => self.mtu(bytes),
             [direction @ ("in" | "out"), spi, ref key @ ..] => {
                 self.key(direction == "in", spi, key)
             }
             ["protect", ref selectors @ .., "via", name] => {
                 let index = self.tunnels.iter().position(|tunnel| tunnel.name == name);
                 let index = index.ok_or("no tunnel above this line has that name")?;
-                self.rule(Action::Protect(index), selectors)
+                self.rule(number, Action::Protect(index), selectors)
             }
             ["protect", ..] => Err(RULE_FORM),
-            ["bypass", ref selectors @ ..] => self.rule(Action::Bypass, selectors),
-            ["discard", ref selectors @ ..] => self.rule(Action::Discard("discarded"), selectors),
+            ["bypass", ref selectors @ ..] => self.rule(number, Action::Bypass, selectors),
+            ["discard", ref selectors @ ..] => {
+                self.rule(number, Action::Discard("discarded"), selectors)
+            }
             _ => Err(
-                "expected `tunnel`, `out SPI KEY`, `in SPI KEY`, `protect`, `bypass` or `discard`",
+                "expected `tunnel`, `out SPI KEY`, `in SPI KEY`, `mtu`, `protect`, `bypass` or `discard`",
             ),
         }
     }
@@ -96,16 +107,17 @@ impl<'a> Parser<'a> {
         local: &str,
         peer: &str,
     ) -> Result<(), &'static str> {
-        let endpoints = match (local.parse(), peer.parse()) {
-            (Ok(IpAddr::V4(local)), Ok(IpAddr::V4(peer))) => Endpoints::V4 { local, peer },
-            (Ok(IpAddr::V6(local)), Ok(IpAddr::V6(peer))) => Endpoints::V6 { local, peer },
-            (Ok(_), Ok(_)) => return Err("a tunnel's addresses must be both IPv4 or both IPv6"),
-            _ => return Err(TUNNEL_FORM),
+        let (Ok(local), Ok(peer)) = (local.parse::<IpAddr>(), peer.parse::<IpAddr>()) else {
+            return Err(TUNNEL_FORM);
         };
+        if local.is_ipv4() != peer.is_ipv4() {
+            return Err("a tunnel's addresses must be both IPv4 or both IPv6");
+        }
         if self.tunnels.iter().any(|tunnel| tunnel.name == name) {
             return Err("an earlier tunnel has that name; choose another");
         }
-        self.tunnels.push(Draft { line, name, endpoints, outbound: None, inbound: None });
+        let ends = (local, peer);
+        self.tunnels.push(Draft { line, name, ends, mtu: None, outbound: None, inbound: None });
         Ok(())
     }
 
@@ -131,25 +143,49 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn rule(&mut self, action: Action, selectors: &[&str]) -> Result<(), &'static str> {
-        let [inside, outside, ref rest @ ..] = *selectors else { return Err(RULE_FORM) };
-        let (protocol, port) = match *rest {
-            [] => (None, None),
-            [name] => (Some(protocol(name)?), None),
-            [name @ ("tcp" | "udp"), "port", port] => {
-                (Some(protocol(name)?), Some(port.parse().map_err(|_| "a port is 0 to 65535")?))
-            }
-            _ => return Err(RULE_FORM),
-        };
-        let networks = network(inside).zip(network(outside));
-        let (inside, outside) =
-            networks.ok_or("a network is `any`, an address, or a prefix such as 10.1.0.0/16")?;
-        if let (Network::Prefix(inside, _), Network::Prefix(outside, _)) = (inside, outside)
-            && inside.is_ipv4() != outside.is_ipv4()
+    fn mtu(&mut self, bytes: &[&str]) -> Result<(), &'static str> {
+        let tunnel = self.tunnels.last_mut().ok_or("an MTU needs a `tunnel` line above it")?;
+        let allowed = path_mtu::least(tunnel.ends.0.is_ipv4())..=usize::from(u16::MAX);
+        let mtu = if let [bytes] = bytes { bytes.parse().ok() } else { None };
+        let mtu = mtu.filter(|mtu| allowed.contains(mtu));
+        let mtu =
+            mtu.ok_or("write `mtu BYTES`, from 576 (1280 between IPv6 addresses) to 65535")?;
+        match tunnel.mtu.replace(mtu) {
+            Some(_) => Err("the tunnel has an MTU already; remove one"),
+            None => Ok(()),
+        }
+    }
+
+    fn rule(&mut self, line: usize, action: Action, words: &[&str]) -> Result<(), &'static str> {
+        let [inside, outside, ref rest @ ..] = *words else { return Err(RULE_FORM) };
+        let mut rule = Rule::default();
+        (rule.source, rule.destination) = (network(inside)?, network(outside)?);
+        if let (Some(inside), Some(outside)) = (rule.source, rule.destination)
+            && inside.address().is_ipv4() != outside.address().is_ipv4()
         {
             return Err("a rule's networks must be both IPv4 or both IPv6");
         }
-        self.rules.push(Rule { inside, outside, protocol, port, action });
+        rule.protocol = rest.first().map(|name| protocol(name)).transpose()?;
+        let (inside, outside) = match *rest {
+            [] | [_] => (None, None),
+            ["tcp" | "udp", "inside-port", inside] => (Some(inside), None),
+            ["tcp" | "udp", "outside-port", outside] => (None, Some(outside)),
+            ["tcp" | "udp", "inside-port", inside, "outside-port", outside]
+            | ["tcp" | "udp", "outside-port", outside, "inside-port", inside] => {
+                (Some(inside), Some(outside))
+            }
+            ["tcp" | "udp", "port", either] => {
+                self.first_with_either_port.get_or_insert(line);
+                let mut at_inside = rule.clone();
+                at_inside.source_ports = Some(ports(either)?);
+                self.rules.push((at_inside, action));
+                (None, Some(either))
+            }
+            _ => return Err(RULE_FORM),
+        };
+        rule.source_ports = inside.map(ports).transpose()?;
+        rule.destination_ports = outside.map(ports).transpose()?;
+        self.rules.push((rule, action));
         Ok(())
     }
 }
@@ -173,15 +209,24 @@ fn protocol(name: &str) -> Result<u8, &'static str> {
     }
 }
 
-fn network(text: &str) -> Option<Network> {
-    if text == "any" {
-        return Some(Network::Any);
+/// `None` stands for any. Bits past the prefix's length are ignored.
+fn network(text: &str) -> Result<Option<Prefix>, &'static str> {
+    let prefix = || match text.split_once('/') {
+        Some((address, len)) => {
+            Prefix::containing(address.parse::<IpAddr>().ok()?, len.parse().ok()?)
+        }
+        None => text.parse().ok(),
+    };
+    let wrong = "a network is `any`, an address, or a prefix such as 10.1.0.0/16";
+    (text != "any").then(|| prefix().ok_or(wrong)).transpose()
+}
+
+fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("a port is 0 to 65535, or a range such as 1024-65535"),
     }
-    let (address, len) = text.split_once('/').map_or((text, None), |(a, len)| (a, Some(len)));
-    let address: IpAddr = address.parse().ok()?;
-    let bits = if address.is_ipv4() { 32 } else { 128 };
-    let len = len.map_or(Ok(bits), str::parse).ok().filter(|&len| len <= bits)?;
-    Some(Network::Prefix(address, len))
 }
 
 #[cfg(test)]
@@ -195,11 +240,18 @@ mod tests {
         format!("tunnel t 192.0.2.1 192.0.2.2\nout 4097 {key}\nin 0x1002 {OTHER}\n{rest}")
     }
 
+    fn parse(text: &[u8]) -> Result<Config, String> {
+        let config = super::parse(&SettingsFile::new("keys", text));
+        config.map_err(|error| error.to_string().replacen("keys: ", "", 1))
+    }
+
     #[test]
     fn keys_are_read_as_people_type_them() {
         let fingerprint =
             |text: String| parse(text.as_bytes()).unwrap().tunnels[0].outbound.fingerprint();
         let plain = fingerprint(file(KEY, "protect any any via t"));
+        // State files know a key by this, so it can never change. OpenSSL gives the same tag.
+        assert_eq!(plain, 0x3525_e7ee_af30_fd06);
         for key in [
             "0X00112233445566778899AABBCCDDEEFF01020304",
             "\"0x00112233445566778899aabbccddeeff01020304\" # ours",
@@ -207,7 +259,9 @@ mod tests {
             "0x00112233 0x44556677\t0x8899aabb 0xccddeeff  0x01020304 ",
         ] {
             let text = file(key, "\n  # Büro\n\tProtect 10.0.0.0/8 any udp port 53 via T");
-            assert_eq!(fingerprint(format!("\u{feff}{}", text.replace('\n', "\r\n"))), plain);
+            for line_end in ["\r\n", "\r"] {
+                assert_eq!(fingerprint(format!("\u{feff}{}", text.replace('\n', line_end))), plain);
+            }
         }
     }
 
@@ -227,6 +281,10 @@ mod tests {
             (file(KEY, "discard any any icmp port 1"), "line 4: write"),
             (file(KEY, "tunnel u ::1 ::2"), "line 4: the tunnel lacks a key"),
             (file(KEY, "tunnel t ::1 ::2"), "line 4: an earlier tunnel"),
+            (file(KEY, "bypass any any udp inside-port 9-1"), "line 4: a port is"),
+            (file(KEY, "bypass any any udp inside-port 1 inside-port 2"), "line 4: write"),
+            (file(KEY, "mtu 575"), "line 4: write `mtu"),
+            (file(KEY, "mtu 1400\nmtu 1400"), "line 5: the tunnel has an MTU"),
             (file(KEY, ""), "without a rule"),
             (format!("out 4097 {KEY}"), "line 1: a key needs"),
         ] {

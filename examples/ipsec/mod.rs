@@ -1,9 +1,15 @@
 //! The IPsec gateway without its command line.
 
+mod cipher;
+pub mod database;
 pub mod esp;
 pub mod gateway;
-pub mod ip;
+mod inbound;
 pub mod key_file;
-pub mod policy;
-pub mod replay;
+mod outbound;
+mod path_mtu;
+mod policy;
+mod replay;
 pub mod state_file;
+pub mod tunnel;
+pub mod wire;

@@ -1,8 +1,7 @@
 //! The rules that say which packets to protect, let by or discard (RFC 4301).
 
-use std::net::IpAddr;
-
-use ixy_nf::scr::packet::Headers;
+use ixy_nf::net::{Rule, Rules};
+use ixy_nf::packet::Packet;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -19,50 +18,36 @@ pub enum Direction {
     Inbound,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Network {
-    Any,
-    Prefix(IpAddr, u32),
+/// A rule covers both directions. Its source is the inside, and its destination the outside.
+pub struct Policy {
+    with_ports: Rules<Action>,
+    /// For packets whose ports cannot be seen. One that might belong to a rule with ports is
+    /// discarded there, so that a later rule does not send it in the clear.
+    without_ports: Rules<Action>,
 }
 
-impl Network {
-    fn contains(self, address: IpAddr) -> bool {
-        let Self::Prefix(prefix, len) = self else { return true };
-        match (prefix, address) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= len,
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= len,
-            _ => false,
-        }
-    }
-}
-
-/// A rule covers both directions.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Rule {
-    pub inside: Network,
-    pub outside: Network,
-    pub protocol: Option<u8>,
-    /// At either end.
-    pub port: Option<u16>,
-    pub action: Action,
-}
-
-/// The action of the first rule that matches.
-pub fn decide(rules: &[Rule], packet: &Headers, direction: Direction) -> Action {
-    let flow = if direction == Direction::Outbound { packet.flow } else { packet.flow.reversed() };
-    let (inside, outside) = (flow.source.ip(), flow.destination.ip());
-    for rule in rules {
-        if rule.inside.contains(inside)
-            && rule.outside.contains(outside)
-            && rule.protocol.is_none_or(|protocol| protocol == flow.protocol)
-        {
-            match rule.port {
-                // It might belong to this rule, so a later one must not send it in the clear.
-                Some(_) if packet.transport.is_none() => return Action::Discard("fragment"),
-                Some(port) if port != flow.source_port && port != flow.destination_port => {}
-                _ => return rule.action,
+impl Policy {
+    pub fn new(rules: Vec<(Rule, Action)>) -> Self {
+        let without_ports = rules.iter().cloned().map(|(mut rule, action)| {
+            match (rule.source_ports.take(), rule.destination_ports.take()) {
+                (None, None) => (rule, action),
+                _ => (rule, Action::Discard("fragment")),
             }
-        }
+        });
+        Self { without_ports: without_ports.collect(), with_ports: rules.into_iter().collect() }
     }
-    Action::Discard("no_rule")
+
+    /// The action of the first rule that matches.
+    #[inline(always)]
+    pub fn decide(&self, packet: &Packet<&[u8]>, direction: Direction) -> Action {
+        let (from, to) = (packet.source(), packet.destination());
+        let (addresses, ports) = match direction {
+            Direction::Outbound => ((from, to), packet.ports()),
+            Direction::Inbound => ((to, from), packet.ports().map(|(from, to)| (to, from))),
+        };
+        let rules = if ports.is_some() { &self.with_ports } else { &self.without_ports };
+        *rules
+            .action_for(packet.protocol(), addresses, ports)
+            .unwrap_or(&Action::Discard("no_rule"))
+    }
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ixy_nf::{Error, ErrorKind, Result};
 
@@ -51,6 +51,20 @@ impl StateFile {
             refuse("it is not a state file, or is damaged", "change all keys before removing it")
         })?;
         Ok(Self { name, file, lines })
+    }
+
+    /// The files for a key file. The numbers are kept beside its real self, so that every link to it
+    /// finds them. If the link has a state file of its own, that stays in use too.
+    pub fn paths_for(keys: &Path) -> Vec<PathBuf> {
+        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+        let [beside_link, beside_target] = [keys.to_owned(), real(keys.to_owned())]
+            .map(|keys| real(keys.with_added_extension("state")));
+        if beside_link == beside_target || !beside_link.exists() {
+            return vec![beside_target];
+        }
+        // The target may lie where nothing can be written, which is a good reason for a link.
+        let is_usable = File::options().append(true).create(true).open(&beside_target).is_ok();
+        [beside_link].into_iter().chain(is_usable.then_some(beside_target)).collect()
     }
 
     pub fn get(&self, fingerprint: u64) -> u32 {

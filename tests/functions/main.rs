@@ -12,6 +12,7 @@ mod ipsec;
 mod monitoring;
 #[path = "../support/mod.rs"]
 mod support;
+mod tunnel_paths;
 mod tunnelling;
 
 use std::net::IpAddr;

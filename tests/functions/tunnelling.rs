@@ -8,33 +8,37 @@ use std::sync::Arc;
 
 use ixy_nf::TestBench;
 use ixy_nf::emu::wire::Generator;
+use ixy_nf::net::SettingsFile;
+use ixy_nf::packet::Packet;
 use serde_json::{Value, json};
 
-use crate::ipsec::gateway::{Database, Gateway, INSIDE, OUTSIDE, RESERVATION};
+use crate::ipsec::database::{Database, RESERVATION};
+use crate::ipsec::gateway::Gateway;
 use crate::ipsec::key_file;
 use crate::ipsec::state_file::StateFile;
+use crate::ipsec::wire::{INSIDE, OUTSIDE};
 use crate::support::{self, isolated, netns, padded, read_pcap, run, spawn, write_pcap};
 use crate::{example, mutations, udp};
 
 /// A tunnel's two ends, and the keys that they send with.
 #[derive(Clone, Copy)]
-struct Setup {
-    ends: [&'static str; 2],
+pub struct Setup {
+    pub ends: [&'static str; 2],
     keys: [&'static str; 2],
 }
 
-const IPV4_AES128: Setup = Setup {
+pub const IPV4_AES128: Setup = Setup {
     ends: ["203.0.113.1", "203.0.113.2"],
     keys: ["000102030405060708090a0b0c0d0e0fa0a1a2a3", "101112131415161718191a1b1c1d1e1fb0b1b2b3"],
 };
-const IPV6_AES256: Setup = Setup {
+pub const IPV6_AES256: Setup = Setup {
     ends: ["2001:db8:f::1", "2001:db8:f::2"],
     keys: [
         "202122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3fc0c1c2c3",
         "404142434445464748494a4b4c4d4e4f505152535455565758595a5b5c5d5e5fd0d1d2d3",
     ],
 };
-const PROTECT_ALL: &str = "protect any any via t";
+pub const PROTECT_ALL: &str = "protect any any via t";
 
 impl Setup {
     /// The key file of end 0 or 1, which sends with SPI 4096 or 4097.
@@ -46,21 +50,21 @@ impl Setup {
         )
     }
 
-    fn bench(self, end: usize, rules: &str, state: Option<&Path>) -> TestBench<Gateway> {
-        let config = key_file::parse(self.file(end, rules).as_bytes()).unwrap();
+    pub fn bench(self, end: usize, rules: &str, state: Option<&Path>) -> TestBench<Gateway> {
+        let config = key_file::parse(&SettingsFile::new("keys", self.file(end, rules))).unwrap();
         let database = Database::new(config, state.map(|path| StateFile::open(path).unwrap()));
         TestBench::new(2, Gateway::new(Arc::new(database.unwrap()))).unwrap()
     }
 }
 
 /// What leaves by the other port.
-fn pass(bench: &mut TestBench<Gateway>, port: usize, frames: &[Vec<u8>]) -> Vec<Vec<u8>> {
+pub fn pass(bench: &mut TestBench<Gateway>, port: usize, frames: &[Vec<u8>]) -> Vec<Vec<u8>> {
     frames.iter().for_each(|frame| bench.receive(port, frame));
     bench.run().unwrap();
     bench.sent(1 - port)
 }
 
-fn drops(bench: &TestBench<Gateway>) -> Value {
+pub fn drops(bench: &TestBench<Gateway>) -> Value {
     json!(bench.report().dropped)
 }
 
@@ -234,6 +238,53 @@ fn the_first_matching_rule_decides_in_both_directions() {
 }
 
 #[test]
+fn a_rule_can_give_each_side_its_own_ports() {
+    let between = |from: (&str, u16), to: (&str, u16)| {
+        let mut frame = udp(from.0, to.0, to.1, &[0; 30], false);
+        Packet::parse(&mut frame[..]).unwrap().set_source_port(from.1).unwrap();
+        frame
+    };
+    let (client, server) = ("10.1.0.1", "192.0.2.53");
+    let inbound = [(53, 40_000), (53, 22), (40_000, 53), (54, 40_000)]
+        .map(|(from, to)| between((server, from), (client, to)));
+    let outbound =
+        [(40_000, 53), (53, 40_000)].map(|(from, to)| between((client, from), (server, to)));
+
+    let rule = "bypass 10.1.0.0/16 any udp inside-port 32768-60999 outside-port 53";
+    let mut bench = IPV4_AES128.bench(0, rule, None);
+    assert_eq!(pass(&mut bench, OUTSIDE, &inbound), inbound[..1]);
+    assert_eq!(pass(&mut bench, INSIDE, &outbound), outbound[..1]);
+
+    // The older form keeps its meaning, and is warned about.
+    let folder = tempfile::tempdir().unwrap();
+    let old_rule = "bypass 10.1.0.7/16 any udp port 53";
+    assert_eq!(pass(&mut IPV4_AES128.bench(0, old_rule, None), OUTSIDE, &inbound), inbound[..3]);
+    for (rule, is_warned) in [(old_rule, true), (rule, false)] {
+        fs::write(folder.path().join("keys"), IPV4_AES128.file(0, rule)).unwrap();
+        let finished = run(&mut example("ipsec", &folder, "--keys keys --duration 0"));
+        finished.json();
+        assert_eq!(finished.stderr.contains("line 4: `port` matches either end"), is_warned);
+    }
+}
+
+#[test]
+fn every_name_of_a_key_file_goes_on_from_the_same_number() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    fs::write(path("keys"), IPV4_AES128.file(0, PROTECT_ALL)).unwrap();
+    std::os::unix::fs::symlink("keys", path("link")).unwrap();
+    let next = |keys: &str| {
+        let line = format!("emu:82599,gen=60,count=1 emu:82599,tx_pcap=out --keys {keys}");
+        run(&mut example("ipsec", &folder, &line)).json();
+        numbers(&read_pcap(path("out"))[0]).0
+    };
+    assert_eq!(["keys", "link"].map(next), [1, 2]);
+    // Earlier versions kept a state file beside the link.
+    fs::rename(path("keys.state"), path("link.state")).unwrap();
+    assert_eq!(["link", "keys", "link"].map(next), [3, 4, 5]);
+}
+
+#[test]
 fn the_longest_packet_fills_the_mtu_and_a_longer_one_is_answered() {
     let mut bench = IPV4_AES128.bench(0, PROTECT_ALL, None);
     let frames = [1446, 1447].map(|len| udp("10.1.0.1", "10.2.0.1", 1, &vec![0; len - 28], false));
@@ -249,9 +300,8 @@ fn damaged_packets_are_counted_and_nothing_leaks() {
         let [mut near, mut far] = [0, 1].map(|end| setup.bench(end, PROTECT_ALL, None));
         let clear = [samples(false), samples(true)].concat();
         let genuine = pass(&mut near, INSIDE, &clear);
-        let is_esp = |frame: &Vec<u8>| {
-            ixy_nf::scr::packet::Headers::parse(frame).is_some_and(|it| it.flow.protocol == 50)
-        };
+        let is_esp =
+            |frame: &Vec<u8>| Packet::parse(&frame[..]).is_ok_and(|packet| packet.protocol() == 50);
         // Damage outside of ESP's protection lets one copy through, and never another payload.
         let damaged = [mutations(&genuine, 300), genuine].concat();
         let accepted = pass(&mut far, OUTSIDE, &damaged);
@@ -318,7 +368,7 @@ fn bad_files_get_one_clear_error() {
         ("emu:82599 emu:82599,tx_pcap=keys --keys keys", "also the capture"),
         ("--keys missing", "missing"),
         ("--keys bad", "bad: line 3"),
-        ("--keys /dev/zero", "too long"),
+        ("--keys /dev/zero", "over 16 MiB"),
         ("--keys keys --state keys", "not a state file"),
         ("--keys keys --state no/folder", "--state"),
     ] {

@@ -3,9 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ixy_nf::net::SettingsFile;
+use ixy_nf::packet::Ecn;
+
 use crate::engine::{Input, Outcomes, Target, leave, lines};
-use crate::ipsec::gateway::{Database, Gateway};
-use crate::ipsec::{esp, key_file, state_file};
+use crate::ipsec::database::Database;
+use crate::ipsec::gateway::Gateway;
+use crate::ipsec::tunnel::Inner;
+use crate::ipsec::{key_file, state_file};
 use crate::monitor::findings::Findings;
 use crate::monitor::flows::FlowTable;
 use crate::packets::handle;
@@ -25,6 +30,8 @@ fn keys(end: usize) -> String {
         "tunnel site {local} {peer}
            out 0x100{out} {out:032x} 00000001
            in  0x100{back} {back:032x} 00000001
+           mtu 1400
+         bypass any any udp inside-port 1024-65535 outside-port 53
          bypass 192.168.1.0/24 192.168.1.1 icmp
          discard 2001:db8:1::/48 any tcp port 80  # a comment
          protect any any via site"
@@ -33,7 +40,7 @@ fn keys(end: usize) -> String {
 
 fn files(lines: &Input, outcomes: &mut Outcomes) {
     let file = lines.join(&b'\n');
-    if let Some(config) = outcomes.check(key_file::parse(&file)) {
+    if let Some(config) = outcomes.check(key_file::parse(&SettingsFile::new("keys", &file[..]))) {
         Database::new(config, None).unwrap();
     }
     state_file::parse(&file);
@@ -41,17 +48,22 @@ fn files(lines: &Input, outcomes: &mut Outcomes) {
 
 /// Each frame comes plain, and sealed by the peer, so that it is also parsed after decryption.
 fn ipsec_packets(frames: &Input, outcomes: &mut Outcomes) {
-    let [ours, theirs] = [0, 1].map(|end| key_file::parse(keys(end).as_bytes()).unwrap());
+    let [ours, theirs] =
+        [0, 1].map(|end| key_file::parse(&SettingsFile::new("keys", keys(end))).unwrap());
     let tunnel = &theirs.tunnels[0];
     let sealed = frames.iter().zip(1..).filter_map(|(frame, sequence)| {
-        let (ethernet, inner) = frame.split_at_checked(14)?;
-        let outer_len = tunnel.endpoints.header_len();
-        let (front, back) = (outer_len + esp::HEADER_LEN, esp::trailer_len(inner.len()));
-        let mut packet = [&vec![0; front], inner, &vec![0; back]].concat();
-        let next_header = if ethernet.ends_with(&[8, 0]) { 4 } else { 41 };
-        tunnel.endpoints.write_header(&mut packet, 0);
-        tunnel.outbound.seal(&mut packet[outer_len..], inner.len(), next_header, 0, sequence);
-        Some([&ethernet[..12], &tunnel.endpoints.ether_type(), &packet].concat())
+        let (ethernet, packet) = frame.split_at_checked(14)?;
+        let inner = Inner {
+            link_len: ethernet.len(),
+            len: packet.len(),
+            may_fragment: false,
+            is_ipv4: ethernet.ends_with(&[8, 0]),
+            dscp: 0,
+            ecn: Ecn::NotCapable,
+        };
+        let (front, back) = tunnel.room(packet.len());
+        let mut sealed = [&vec![0; front], &frame[..], &vec![0; back]].concat();
+        tunnel.wrap(&mut sealed, inner, 0, sequence).ok().map(|()| sealed)
     });
     let frames = frames.iter().cloned().chain(sealed).collect();
     handle(Gateway::new(Arc::new(Database::new(ours, None).unwrap())), &frames, outcomes);

@@ -14,7 +14,8 @@ use ixy_nf::emu::{Chip, Nic, SoftNic};
 use ixy_nf::net::{Setting, SettingsFile};
 use ixy_nf::{Handler, handler_fn};
 
-use crate::ipsec::gateway::{Database, Gateway};
+use crate::ipsec::database::Database;
+use crate::ipsec::gateway::Gateway;
 use crate::ipsec::key_file;
 use crate::router::{Network, RouteFile, Router};
 
@@ -34,7 +35,7 @@ pub fn scaling(rounds: usize) -> Result<Table> {
     let mut table = Table::new(["Function", "One", "Two", "Ratio", "Two, ordered", "Ratio"]);
     let router = || router.clone();
     table.row(compare(rounds, "Router, a million routes", (1, 60), router)?);
-    let keys = key_file::parse(TUNNEL.as_bytes()).map_err(anyhow::Error::msg)?;
+    let keys = key_file::parse(&ixy_nf::net::SettingsFile::new("keys", TUNNEL))?;
     let database = Arc::new(Database::new(keys, None)?);
     for size in [60, 1400] {
         table.row(compare(rounds, "IPsec gateway", (2, size), || Gateway::new(database.clone()))?);

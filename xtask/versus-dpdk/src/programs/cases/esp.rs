@@ -6,9 +6,11 @@ mod example;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use example::gateway::{Database, Gateway};
+use anyhow::{Context, Result};
+use example::database::Database;
+use example::gateway::Gateway;
 use example::key_file;
+use ixy_nf::net::SettingsFile;
 
 use crate::programs::contest::{Samples, Stage};
 use crate::programs::play::{Play, Side};
@@ -28,7 +30,7 @@ pub fn protect(stage: &Stage, len: usize) -> Result<Samples> {
          protect 10.0.0.0/8 192.0.2.0/24 via office",
         !KEY
     );
-    let config = key_file::parse(file.as_bytes()).map_err(|error| anyhow!(error))?;
+    let config = key_file::parse(&SettingsFile::new("keys", file))?;
     let database = Arc::new(Database::new(config, None)?);
     let mut ours = stage.ours(2, |_| Ok(Gateway::new(database)))?;
 
