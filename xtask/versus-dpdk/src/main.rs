@@ -133,6 +133,7 @@ impl Options {
 
     fn compare_programs(&self, names: &[String], core: usize) -> Result<()> {
         let chosen = programs::Chosen::new(names, self.simd(), core)?;
+        let chosen = if self.check { chosen.with_ceilings() } else { chosen };
         if self.under_callgrind {
             return chosen.run_counted(COUNTED_FRAMES);
         }

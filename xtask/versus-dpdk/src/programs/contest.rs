@@ -19,7 +19,8 @@ use crate::instructions;
 
 /// Under callgrind, tables have this many times fewer entries.
 const SHRINKAGE: usize = 32;
-const SAMPLES: usize = 41;
+/// They are short, so that another process disturbs only a few.
+const SAMPLES: usize = 61;
 /// Our index among the two sides.
 pub const OURS: usize = 0;
 
@@ -128,11 +129,11 @@ impl Stage {
         per_round: usize,
         mut play: impl FnMut(usize, Range<usize>) -> Result<Outcome>,
     ) -> Result<Samples> {
-        let rounds = if per_round == 1 { 2048 } else { 128 };
+        let rounds = if per_round == 1 { 512 } else { 32 };
         let frames = self.counted_frames.unwrap_or(rounds * per_round);
         let samples = if self.counted_frames.is_some() { 1 } else { SAMPLES };
         let sample = |number: usize| {
-            let warm_up = 2 * number * frames..(2 * number + 1) * frames;
+            let warm_up = 3 * number * frames..(3 * number + 2) * frames;
             let measured = warm_up.end..warm_up.end + frames;
             let (mut early, mut late) = <([Outcome; 2], [Outcome; 2])>::default();
             for side in [number % 2, 1 - number % 2] {
@@ -140,7 +141,7 @@ impl Stage {
                 early[side] = play(side, warm_up.clone())?;
                 late[side] = instructions::counted(|| play(side, measured.clone()))?;
             }
-            compare(&early, frames).and(compare(&late, frames))?;
+            compare(&early, warm_up.len()).and(compare(&late, frames))?;
             Ok(late.map(|outcome| outcome.nanoseconds / frames as f64))
         };
         (0..samples).map(sample).collect()

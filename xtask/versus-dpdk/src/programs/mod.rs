@@ -54,6 +54,12 @@ impl Chosen {
         Ok(Self { rows: rows.collect(), simd, core })
     }
 
+    /// Those of them that have an instruction ceiling.
+    pub fn with_ceilings(mut self) -> Self {
+        self.rows.retain(|(case, ..)| case.ceiling.is_some());
+        self
+    }
+
     pub fn len(&self) -> usize {
         self.rows.len()
     }

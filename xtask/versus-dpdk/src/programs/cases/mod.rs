@@ -27,13 +27,17 @@ impl ProgramCase {
     ) -> Self {
         Self { name, run, limits, ceiling: None }
     }
+
+    const fn with_ceiling(self, instructions: f64) -> Self {
+        Self { ceiling: Some(instructions), ..self }
+    }
 }
 
 pub static CASES: [ProgramCase; 15] = [
     ProgramCase::new("trickle", queues::trickle, &[0.9, 0.9]),
     ProgramCase::new("empty-poll", queues::empty_poll, &[1.0, 1.1]),
     ProgramCase::new("metadata", queues::metadata, &[0.45, 0.7]),
-    ProgramCase::new("dispatch", queues::dispatch, &[0.5, 0.75]),
+    ProgramCase::new("dispatch", queues::dispatch, &[0.5, 0.75]).with_ceiling(65.0),
     ProgramCase::new("tx-checksum", queues::tx_checksum, &[0.7, 0.8]),
     ProgramCase::new("router4", |stage| router::route(stage, false), &[1.1]),
     ProgramCase::new("router6", |stage| router::route(stage, true), &[1.4]),
