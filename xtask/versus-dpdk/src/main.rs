@@ -10,6 +10,8 @@ mod ours;
 #[cfg_attr(not(dpdk), allow(dead_code))]
 mod programs;
 mod report;
+#[cfg_attr(not(dpdk), allow(dead_code))]
+mod rival;
 mod stopwatch;
 
 use std::path::PathBuf;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use ixy_nf::emu::{Nic, NicBuilder};
 
 use crate::bench::{Case, Driver};
-use crate::programs::rival::{Findings, Rival};
+use crate::rival::{Findings, Rival};
 
 const MISSING: &str =
     "DPDK 22.11 is not installed; on Debian 12, install libdpdk-dev and pkg-config";

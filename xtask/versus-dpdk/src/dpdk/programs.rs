@@ -8,7 +8,7 @@ use ixy_nf::emu::{Nic, NicBuilder};
 
 use super::{Dpdk, Offloads};
 use crate::bench::{Case, Driver};
-use crate::programs::rival::{Findings, LinkAddresses, Mapping, Rival, Route, Tunnel};
+use crate::rival::{Findings, LinkAddresses, Mapping, Rival, Route, Tunnel};
 
 type State = NonNull<c_void>;
 

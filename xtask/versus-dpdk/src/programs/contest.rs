@@ -10,12 +10,12 @@ use ixy_nf::scr::{self, Program, Replicated};
 use ixy_nf::{Context, FrameMut, Handler, PortConfig, Runner, Simd, Verdict};
 
 use super::play::{Outcome, Play, Side};
-use super::rival::{Findings, Rival};
 use super::traffic::{Traffic, port_mac};
 use super::under_runner::UnderRunner;
 use crate::bench::Case;
 use crate::dpdk::DpdkProgram;
 use crate::instructions;
+use crate::rival::{Findings, Rival};
 
 /// Under callgrind, tables have this many times fewer entries.
 const SHRINKAGE: usize = 32;

@@ -5,7 +5,6 @@ mod cases;
 mod contest;
 mod play;
 mod prefixes;
-pub mod rival;
 mod traffic;
 mod under_runner;
 

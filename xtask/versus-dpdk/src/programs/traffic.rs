@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use etherparse::{ArpEthIpv4Packet, ArpOperation, PacketBuilder};
 
-use super::rival::{LinkAddresses, Mac};
+use crate::rival::{LinkAddresses, Mac};
 
 /// The shortest frame, without its CRC.
 pub const SHORTEST: usize = 60;

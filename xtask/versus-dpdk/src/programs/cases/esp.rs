@@ -14,8 +14,8 @@ use ixy_nf::net::SettingsFile;
 
 use crate::programs::contest::{Samples, Stage};
 use crate::programs::play::{Play, Side};
-use crate::programs::rival::{Rival, Tunnel};
 use crate::programs::traffic::udp_flows;
+use crate::rival::{Rival, Tunnel};
 
 const KEY: u128 = 0x0011_2233_4455_6677_8899_aabb_ccdd_eeff;
 /// Where an ESP frame's IV starts: after Ethernet, IPv4, the SPI and the sequence number.

@@ -16,8 +16,8 @@ use ixy_nf::scr::programs::{Conntrack, ConntrackConfig, HeavyHitter, HeavyHitter
 use crate::dpdk::DpdkProgram;
 use crate::programs::contest::{Samples, Stage};
 use crate::programs::play::{Play, Side};
-use crate::programs::rival::{Findings, Mac, Rival};
 use crate::programs::traffic::{SENDER, Segment, Traffic, tcp};
+use crate::rival::{Findings, Mac, Rival};
 
 const SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 80), 443);
 const BACKENDS: [Mac; 4] =

@@ -9,9 +9,9 @@ use etherparse::PacketHeaders;
 
 use crate::programs::contest::{Samples, Stage};
 use crate::programs::play::{Play, Side};
-use crate::programs::rival::{LinkAddresses, Mac, Mapping, Rival};
 use crate::programs::traffic::{Segment, Traffic, arp_request, port_mac, tcp};
 use crate::programs::under_runner::UnderRunner;
+use crate::rival::{LinkAddresses, Mac, Mapping, Rival};
 
 #[allow(dead_code, unused_imports, reason = "the command line's parts are not needed")]
 #[path = "../../../../../examples/nat/mod.rs"]

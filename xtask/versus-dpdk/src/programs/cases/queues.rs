@@ -12,8 +12,8 @@ use crate::dpdk::Dpdk;
 use crate::ours::Ours;
 use crate::programs::contest::{OURS, Samples, Stage};
 use crate::programs::play::Outcome;
-use crate::programs::rival::Rival;
 use crate::programs::traffic::{SHORTEST, Traffic, udp_flows};
+use crate::rival::Rival;
 use crate::stopwatch::Stopwatch;
 
 fn contest(

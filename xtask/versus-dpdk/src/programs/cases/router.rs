@@ -14,8 +14,8 @@ use ixy_nf::net::{Setting, SettingsFile};
 
 use crate::programs::contest::{Samples, Stage};
 use crate::programs::prefixes::{self, Prefix};
-use crate::programs::rival::{LinkAddresses, Rival, Route};
 use crate::programs::traffic::{SHORTEST, Traffic, port_mac, udp};
+use crate::rival::{LinkAddresses, Rival, Route};
 
 const HOPS: usize = 200;
 /// More destinations than one measurement has frames.
