@@ -78,6 +78,14 @@ impl<T> HugeVec<T> {
         Some(unsafe { self.start.add(self.len).read() })
     }
 
+    /// Appends all items to `other`, in their order. Panics past its capacity.
+    pub(crate) fn move_into(mut self, other: &mut Self) {
+        self.reverse();
+        while let Some(item) = self.pop() {
+            other.push(item);
+        }
+    }
+
     /// Appends copies of `item`, or drops items, until there are `len`. Panics past the capacity.
     pub fn resize(&mut self, len: usize, item: T)
     where

@@ -24,6 +24,8 @@ const SWEEP_EXPIRED: usize = 16_384;
 /// Entries of this size in all stay in a core's own cache, where asking ahead only costs time.
 const CACHED_BYTES: usize = 512 << 10;
 const CACHE_LINE: usize = 64;
+/// A table that has never had more entries takes no huge page, and no addresses for its capacity.
+const FIRST_ENTRIES: usize = 256;
 
 /// A value in a [`FlowTable`], with its deadline.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,6 +74,7 @@ struct Entry<K, V> {
 #[derive(Clone)]
 pub struct FlowTable<K, V> {
     entries: HugeVec<Entry<K, V>>,
+    capacity: usize,
     index: Index,
     hasher: KeyHasher,
     idle_timeout: u64,
@@ -89,8 +92,10 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
     /// A table of `capacity` entries (at least 1, at most 2^31). [`entry`](Self::entry) and
     /// [`touch`](Self::touch) keep one alive for `idle_timeout`.
     pub fn new(capacity: usize, idle_timeout: Duration) -> Self {
+        let capacity = capacity.clamp(1, 1 << 31);
         Self {
-            entries: HugeVec::with_capacity(capacity.clamp(1, 1 << 31)),
+            entries: HugeVec::with_capacity(capacity.min(FIRST_ENTRIES)),
+            capacity,
             index: Index::new(),
             hasher: KeyHasher::random(),
             // Deadlines that all saturated would no longer tell which entry to evict.
@@ -261,6 +266,11 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
     fn add(&mut self, key: K, state: Expiring<V>, now: u64) -> &mut V {
         let mut place = self.len();
         if place < self.capacity() {
+            if place == self.entries.capacity() {
+                let first =
+                    std::mem::replace(&mut self.entries, HugeVec::with_capacity(self.capacity));
+                first.move_into(&mut self.entries);
+            }
             self.entries.push(Entry { key, state });
         } else {
             place = self.next_to_evict();
@@ -269,8 +279,8 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
             self.entries[place] = Entry { key, state };
         }
         self.index.insert(self.hash_at(place), place);
-        let Self { entries, index, hasher, .. } = self;
-        index.grow(entries.len(), entries.capacity(), |place| hasher.hash(&entries[place].key));
+        let Self { entries, capacity, index, hasher, .. } = self;
+        index.grow(entries.len(), *capacity, |place| hasher.hash(&entries[place].key));
         &mut entries[place].state.value
     }
 
@@ -311,7 +321,7 @@ impl<K, V> FlowTable<K, V> {
     /// The most entries that the table holds.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.entries.capacity()
+        self.capacity
     }
 
     /// How many entries were pushed out before they expired.
