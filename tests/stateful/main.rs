@@ -2,6 +2,7 @@
 
 mod captures;
 mod conntrack;
+mod differential;
 mod handler;
 mod nat;
 mod program;

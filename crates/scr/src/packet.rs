@@ -1,31 +1,23 @@
-//! Just enough header parsing to take an event from a frame.
+//! The flow of a frame, in a form that fits an event and a table's key.
 //!
-//! This runs for every packet before its events can be published, so it reads only what programs
-//! need. It verifies no checksum, and accepts a frame whose payload is cut short.
+//! This is a thin layer over [`ixy_packet`], which has the other fields. It verifies no checksum, and
+//! accepts a frame whose payload is cut short.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::Deref;
+
+use ixy_packet::{Link, Packet, protocol};
 
 use crate::Record;
 
 /// The IP protocol number of ICMP.
-pub const ICMP: u8 = 1;
+pub const ICMP: u8 = protocol::ICMP;
 /// The IP protocol number of TCP.
-pub const TCP: u8 = 6;
+pub const TCP: u8 = protocol::TCP;
 /// The IP protocol number of UDP.
-pub const UDP: u8 = 17;
-
-const ETHER_TYPE_AT: usize = 12;
-const IPV4: u16 = 0x0800;
-const IPV6: u16 = 0x86dd;
-const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
-const IPV6_HEADER: usize = 40;
-const HOP_BY_HOP: u8 = 0;
-const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
-const AUTHENTICATION: u8 = 51;
-const DESTINATION_OPTIONS: u8 = 60;
+pub const UDP: u8 = protocol::UDP;
 
 /// An IPv4 or IPv6 address in 16 bytes: IPv4 is mapped, as in `::ffff:192.0.2.1`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -115,6 +107,21 @@ crate::record! {
 }
 
 impl Flow {
+    /// The flow of a packet. `None` if its TCP or UDP header ends before the ports do, or if it is
+    /// IPv6 that poses as IPv4 with a mapped address.
+    #[inline(always)]
+    pub fn of<B: Deref<Target = [u8]>>(packet: &Packet<B>) -> Option<Self> {
+        let (source, destination): (Address, Address) =
+            (packet.source().into(), packet.destination().into());
+        if !packet.is_ipv4() && (source.is_ipv4() || destination.is_ipv4()) {
+            return None;
+        }
+        let protocol = packet.protocol();
+        let has_ports = matches!(protocol, TCP | UDP) && packet.transport_offset().is_some();
+        let (source_port, destination_port) = if has_ports { packet.ports()? } else { (0, 0) };
+        Some(Self { source, destination, source_port, destination_port, protocol })
+    }
+
     /// The other direction.
     #[inline]
     #[must_use]
@@ -189,95 +196,32 @@ impl Headers {
     // Inlined, the result stays in registers and what a program does not use is never read.
     #[inline(always)]
     pub fn parse(frame: &[u8]) -> Option<Self> {
-        // The commonest case has a copy of its own, in which every offset is a constant.
-        let mut headers = if field::<u16>(frame, ETHER_TYPE_AT)? == IPV4 {
-            Self::ipv4(frame, ETHER_TYPE_AT + 2)?
-        } else {
-            Self::behind_tags(frame)?
-        };
-        if let (Some(at), TCP | UDP) = (headers.transport, headers.flow.protocol) {
-            (headers.flow.source_port, headers.flow.destination_port) =
-                field(frame, at).filter(|_| at + 4 <= headers.end)?;
-        }
-        Some(headers)
-    }
-
-    #[inline(always)]
-    fn behind_tags(frame: &[u8]) -> Option<Self> {
-        let mut at = ETHER_TYPE_AT;
-        loop {
-            match field(frame, at)? {
-                IPV4 => return Self::ipv4(frame, at + 2),
-                IPV6 => return Self::ipv6(frame, at + 2),
-                tag if VLAN_TAGS.contains(&tag) => at += 4,
-                _ => return None,
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn ipv4(frame: &[u8], network: usize) -> Option<Self> {
-        let header: &[u8; 20] = frame.get(network..)?.first_chunk()?;
-        let header_length = usize::from(header[0] & 0xf) * 4;
-        let length = stated_length(field(header, 2)?, frame.len() - network);
-        if header[0] >> 4 != 4 || header_length < header.len() || length < header_length {
-            return None;
-        }
-        let fragmentation: u16 = field(header, 6)?;
-        let address = |at| field(header, at).map(Address::ipv4);
-        Some(Self {
-            flow: portless(address(12)?, address(16)?, header[9]),
-            network,
-            transport: (fragmentation & 0x1fff == 0).then_some(network + header_length),
-            end: network + length,
-            fragment: fragmentation & 0x3fff != 0,
-        })
-    }
-
-    #[inline(always)]
-    fn ipv6(frame: &[u8], network: usize) -> Option<Self> {
-        let header: &[u8; IPV6_HEADER] = frame.get(network..)?.first_chunk()?;
-        let (source, destination): (Address, Address) = field(header, 8)?;
-        if header[0] >> 4 != 6 || source.is_ipv4() || destination.is_ipv4() {
-            return None;
-        }
-        let mut at = network + IPV6_HEADER;
-        let end = at + stated_length(field(header, 4)?, frame.len() - at);
-        let (mut protocol, mut fragment, mut first) = (header[6], false, true);
-        while first {
-            let length = match protocol {
-                HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS => {
-                    8 + 8 * usize::from(*frame.get(at + 1)?)
-                }
-                AUTHENTICATION => 8 + 4 * usize::from(*frame.get(at + 1)?),
-                FRAGMENT => {
-                    let fragmentation: u16 = field(frame, at + 2)?;
-                    fragment |= fragmentation & 0xfff9 != 0;
-                    first = fragmentation >> 3 == 0;
-                    8
-                }
-                _ => break,
-            };
-            protocol = frame[at];
-            at += length;
-        }
-        let flow = portless(source, destination, protocol);
-        (at <= end).then_some(Self { flow, network, transport: first.then_some(at), end, fragment })
+        with_packet(
+            frame,
+            #[inline(always)]
+            |packet| {
+                Some(Self {
+                    flow: Flow::of(packet)?,
+                    network: packet.network_offset(),
+                    transport: packet.transport_offset(),
+                    end: packet.network_offset() + packet.ip_len(),
+                    fragment: packet.is_fragment(),
+                })
+            },
+        )
     }
 }
 
-/// Segmentation offload and jumbograms leave a length of zero, meaning the rest of the frame.
-#[inline]
-fn stated_length(field: u16, rest: usize) -> usize {
-    if field == 0 { rest } else { field.into() }
-}
-
-#[inline]
-fn portless(source: Address, destination: Address, protocol: u8) -> Flow {
-    Flow { source, destination, source_port: 0, destination_port: 0, protocol }
-}
-
-#[inline]
-pub(crate) fn field<R: Record>(bytes: &[u8], at: usize) -> Option<R> {
-    R::read(bytes.get(at..at + R::SIZE)?)
+/// Lets `read` see the IP packet that directly follows a frame's Ethernet header and VLAN tags.
+#[inline(always)]
+pub(crate) fn with_packet<'a, T>(
+    frame: &'a [u8],
+    read: impl FnOnce(&Packet<&'a [u8]>) -> Option<T>,
+) -> Option<T> {
+    // The commonest layout gets its own copy of `read`, in which every offset is a constant.
+    if let Some(packet) = Packet::plain_ipv4(frame) {
+        return read(&packet);
+    }
+    let packet = Packet::parse_lax(frame).ok()?;
+    matches!(packet.link(), Link::Ethernet | Link::Vlan).then(|| read(&packet))?
 }

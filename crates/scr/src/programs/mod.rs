@@ -1,4 +1,4 @@
-//! The paper's five programs, for IPv4 and IPv6 behind any VLAN tags.
+//! The paper's five programs, for IPv4 and IPv6 behind any VLAN tags, and a firewall's [`Tracker`].
 //!
 //! Each has a bounded [`FlowTable`](crate::FlowTable), expires idle entries, and is built from its
 //! settings with `new`, or from the default ones with `default`.
@@ -9,7 +9,9 @@ mod heavy_hitter;
 mod port_knock;
 mod token_bucket;
 
-pub use conntrack::{Conntrack, ConntrackConfig, Segment, TcpState};
+pub use conntrack::{
+    Conntrack, ConntrackConfig, Direction, Observation, Segment, TcpState, Tracked, Tracker,
+};
 pub use ddos::{Ddos, DdosConfig};
 pub use heavy_hitter::{HeavyHitter, HeavyHitterConfig};
 pub use port_knock::{PortKnock, PortKnockConfig};

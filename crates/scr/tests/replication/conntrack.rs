@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use etherparse::TcpOptionElement::WindowScale;
 use ixy_scr::programs::TcpState::{self, *};
-use ixy_scr::programs::{Conntrack, ConntrackConfig};
-use ixy_scr::{Program, Sequential};
+use ixy_scr::programs::{Conntrack, ConntrackConfig, Direction, Tracked, Tracker};
+use ixy_scr::{Program, Record, Sequential};
 
 use crate::traffic::{ip, syn};
 
@@ -58,7 +58,6 @@ fn transfer_close_and_reopen() {
     let script = [
         (CLIENT, "A", 1, 1, 100, Some(Established)),
         (SERVER, "FA", 1, 101, 0, Some(FinWait)),
-        (SERVER, "FA", 1, 101, 0, Some(FinWait)),
         (CLIENT, "A", 101, 2, 100, Some(CloseWait)),
         (CLIENT, "FA", 201, 2, 0, Some(LastAck)),
         (SERVER, "A", 2, 202, 0, Some(TimeWait)),
@@ -71,10 +70,9 @@ fn transfer_close_and_reopen() {
 #[test]
 fn segments_outside_the_scaled_window_are_invalid() {
     let script = [
-        (SERVER, "A", 16_002, 1, 10, None),
+        (SERVER, "A", 32_002, 1, 10, None),
         (SERVER, "A", 16_000, 1, 10, Some(Established)),
         (CLIENT, "A", 1, 16_011, 0, None),
-        (CLIENT, "A", 1_u32.wrapping_sub(20_000), 1, 10, None),
         (CLIENT, "SF", 1, 1, 0, None),
         (CLIENT, "", 1, 1, 0, None),
         (SERVER, "S", 0, 0, 0, None),
@@ -103,7 +101,6 @@ fn retransmitted_refused_and_simultaneous_opens() {
         (CLIENT, "S", 0, 0, 0, Some(SynSent)),
         (CLIENT, "S", 0, 0, 0, Some(SynSent)),
         (SERVER, "SA", 0, 9, 0, None),
-        (SERVER, "R", 0, 0, 0, None),
         (SERVER, "RA", 0, 1, 0, Some(Close)),
         (CLIENT, "S", 0, 0, 0, Some(SynSent)),
         (SERVER, "S", 0, 0, 0, Some(SynSent2)),
@@ -142,4 +139,63 @@ fn a_connection_is_picked_up_midstream() {
         (SERVER, "A", 900_000, 300, 100, Some(Established)),
     ];
     play(&mut Sequential::new(Conntrack::default(), 0), 0, &script);
+}
+
+#[test]
+fn data_a_little_past_the_window_passes_and_so_does_its_acknowledgement() {
+    let script = [
+        (SERVER, "A", 16_500, 1, 100, Some(Established)),
+        (CLIENT, "A", 1, 16_600, 0, Some(Established)),
+        (CLIENT, "A", 1_u32.wrapping_sub(20_000), 1, 10, Some(Established)),
+    ];
+    play(&mut established(), 0, &script);
+}
+
+#[test]
+fn a_reset_clears_the_servers_old_connection_for_a_new_one() {
+    let script = [
+        (CLIENT, "S", 0, 0, 0, Some(SynSent)),
+        (SERVER, "A", 5002, 900_002, 0, Some(SynSent)),
+        (CLIENT, "R", 900_002, 0, 0, Some(Close)),
+    ];
+    let mut run = Sequential::new(Conntrack::default(), 0);
+    play(&mut run, 0, &script);
+    play(&mut run, 0, &HANDSHAKE);
+}
+
+#[test]
+fn a_stray_syn_ack_does_not_shut_out_the_right_one() {
+    let mut run = Sequential::new(Conntrack::default(), 0);
+    play(&mut run, 0, &[HANDSHAKE[0], (SERVER, "SA", 900_000, 77, 0, None)]);
+    play(&mut run, 0, &HANDSHAKE[1..]);
+}
+
+#[test]
+fn unacknowledged_data_shortens_the_timeout_to_five_minutes() {
+    let mut run = established();
+    play(&mut run, 0, &[(CLIENT, "A", 1, 1, 100, Some(Established))]);
+    play(&mut run, 299, &[(SERVER, "A", 1, 101, 0, Some(Established))]);
+    play(&mut run, 9000, &[(CLIENT, "A", 101, 1, 100, Some(Established))]);
+    play(&mut run, 9300, &[(SERVER, "A", 1, 201, 0, None)]);
+}
+
+#[test]
+fn udp_lasts_longer_once_it_is_a_stream_and_refused_packets_leave_no_trace() {
+    let [out, back] =
+        [(0, 2, 5000, 53), (2, 0, 53, 5000)].map(|(from, to, source, destination)| {
+            let mut frame = Vec::new();
+            ip(from, to, 1).udp(source, destination).write(&mut frame, &[]).unwrap();
+            let mut bytes = vec![0; <Tracker as Program>::Event::SIZE];
+            Tracker::event(&frame, 0).unwrap().write(&mut bytes);
+            Record::read(&bytes).unwrap()
+        });
+    let mut tracker = Tracker::default();
+    let mut track =
+        |seen, seconds: u64, admit| tracker.track(seen, seconds * 1_000_000_000, || admit);
+    let reply = Tracked::Established(Direction::Reply);
+    assert_eq!([track(&out, 0, false), track(&back, 0, false)], [Tracked::Refused; 2]);
+    assert_eq!([track(&out, 0, true), track(&out, 0, false)], [Tracked::New, Tracked::Refused]);
+    assert_eq!([track(&back, 1, false), track(&back, 31, false)], [reply, Tracked::Refused]);
+    assert_eq!([track(&out, 40, true), track(&back, 40, false)], [Tracked::New, reply]);
+    assert_eq!([43, 162, 282].map(|at| track(&back, at, false)), [reply, reply, Tracked::Refused]);
 }

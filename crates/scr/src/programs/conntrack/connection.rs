@@ -1,14 +1,16 @@
 //! One TCP connection, seen from the middle.
 //!
-//! States have the names and meanings of Linux's conntrack. The bounds on sequence numbers are from
-//! Guido van Rooij's "Real Stateful TCP Packet Filtering in IP Filter", as Linux applies them.
+//! The rules are those of Linux's conntrack, which has learnt over the years what real stacks send.
+//! A segment that the tracker sees may yet be lost, and either end may have restarted, so a segment
+//! that makes no sense is often let through for the receiver to answer.
 
 use std::fmt;
 
-use super::segment::{Kind, Segment};
+use super::tcp_fields::{Kind, TcpFields, TcpOptions};
+use super::window::{self, Fit, Side, after};
 
-/// How far an acknowledgement may trail, at the least.
-const MIN_ACK_WINDOW: u32 = 66_000;
+const CLIENT: usize = 0;
+const SERVER: usize = 1;
 
 /// The state of a tracked connection. It prints as Linux's `conntrack` tool does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,172 +52,291 @@ impl fmt::Display for TcpState {
     }
 }
 
-/// What is known of one side's sequence numbers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-struct Side {
-    /// The number after the last that it sent.
-    end: u32,
-    /// The last acknowledgement that its peer sent it.
-    acknowledged: u32,
-    /// The highest number that its peer has allowed it.
-    limit: u32,
-    /// The largest window that it has offered; zero until it is first heard.
-    max_window: u32,
-    scale: Option<u8>,
-    sent_fin: bool,
-}
-
-impl Side {
-    fn first_heard(segment: &Segment) -> Self {
-        let (end, max_window) = (segment.end, u32::from(segment.window).max(1));
-        let scale = segment.scale();
-        Self { end, acknowledged: end, limit: end, max_window, scale, sent_fin: false }
-    }
-
-    fn is_heard(&self) -> bool {
-        self.max_window != 0
-    }
-}
-
-#[inline]
-fn after(a: u32, b: u32) -> bool {
-    a.wrapping_sub(b).cast_signed() > 0
-}
-
-/// What a segment did.
+/// What a packet did to its connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outcome {
     Accepted,
-    /// It may be genuine, but proves nothing: it passes and changes no state.
+    /// It may be genuine, but proves nothing: it passes, and changes neither state nor deadline.
     Ignored,
     Invalid,
+    /// It passes, and the connection is over.
+    Ended,
+    /// The connection is over, and the packet is the first of another with the same ports.
+    Reopened,
+}
+
+/// A segment on its way into a connection.
+#[derive(Clone, Copy)]
+pub(super) struct Heard<'a> {
+    pub(super) fields: &'a TcpFields,
+    pub(super) options: &'a TcpOptions,
+}
+
+/// What the latest segments were, so that the answer to one can be recognised.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct Latest {
+    kind: Option<Kind>,
+    from_client: bool,
+    /// These three are from the latest acknowledgement or ignored segment.
+    end: u32,
+    acknowledged: u32,
+    window: u16,
+    /// What the latest ignored SYN offered.
+    scale: Option<u8>,
+    permits_sack: bool,
+    /// That SYN came while the last FIN was unacknowledged.
+    provokes_challenge: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Connection {
     pub(super) state: TcpState,
-    /// Which of `sides` opened it.
-    pub(super) client: usize,
+    /// The client, then the server.
     sides: [Side; 2],
-    /// It was picked up without its handshake, so the window scales are unknown.
-    midstream: bool,
-    /// The last SYN that was ignored. If the server answers it, the client has started afresh.
-    stray_syn: Option<Side>,
+    latest: Latest,
+    /// It has been established with segments in both directions.
+    assured: bool,
+    opened_by_both: bool,
 }
 
 impl Connection {
-    /// The connection that a first segment, from the side `from`, opens.
-    pub(super) fn open(segment: &Segment, kind: Kind, from: usize, pick_up: bool) -> Option<Self> {
-        let state = match kind {
-            Kind::Syn => TcpState::SynSent,
-            Kind::Ack if pick_up => TcpState::Established,
+    /// The connection that a first segment opens.
+    pub(super) fn open(segment: Heard, kind: Kind, pick_up: bool) -> Option<Self> {
+        let (state, sides) = match kind {
+            Kind::Syn => (
+                TcpState::SynSent,
+                [Side::opening(segment.fields, segment.options), Side::default()],
+            ),
+            Kind::Ack if pick_up => (TcpState::Established, Side::picked_up(segment.fields)),
             _ => return None,
         };
-        let mut sides = [Side::default(); 2];
-        sides[from] = Side::first_heard(segment);
-        Some(Self { state, client: from, sides, midstream: kind == Kind::Ack, stray_syn: None })
+        let latest = Latest::default();
+        let mut connection = Self { state, sides, latest, assured: false, opened_by_both: false };
+        connection.check_and_enter(state, segment, kind, CLIENT, false);
+        Some(connection)
     }
 
-    pub(super) fn is_finished(&self) -> bool {
-        matches!(self.state, TcpState::TimeWait | TcpState::Close)
+    /// Whether an established connection should not be silent for long: data is unacknowledged, a
+    /// window is shut, or a reset awaits its challenge.
+    #[inline(always)]
+    pub(super) fn is_unsettled(&self) -> bool {
+        self.sides[CLIENT].has_data_in_flight
+            | self.sides[SERVER].has_data_in_flight
+            | (self.latest.window == 0)
+            | (self.latest.kind == Some(Kind::Reset))
     }
 
-    /// Whether both sides have shown that they receive what the other sends.
-    #[inline]
-    pub(super) fn is_confirmed(&self) -> bool {
-        self.state == TcpState::Established && self.sides.iter().all(Side::is_heard)
+    /// `replied` tells whether a segment from the server has passed before.
+    #[inline(always)]
+    pub(super) fn follow(
+        &mut self,
+        segment: Heard,
+        kind: Kind,
+        from: usize,
+        replied: bool,
+    ) -> Outcome {
+        if kind == Kind::Ack && self.state == TcpState::Established {
+            return self.check_and_enter(TcpState::Established, segment, Kind::Ack, from, replied);
+        }
+        self.follow_change(segment, kind, from, replied)
     }
 
-    #[inline]
-    pub(super) fn follow(&mut self, segment: &Segment, kind: Kind, from: usize) -> Outcome {
+    #[inline(never)]
+    fn follow_change(&mut self, segment: Heard, kind: Kind, from: usize, replied: bool) -> Outcome {
         use TcpState::*;
-        let from_client = from == self.client;
+        let from_client = from == CLIENT;
         let next = match (kind, self.state) {
-            (Kind::Ack, Established) => Established,
-            (Kind::Reset, _) => Close,
+            (Kind::Reset, _) => return self.follow_reset(segment, from, replied),
 
             (Kind::Syn, SynSent) if from_client => SynSent,
-            (Kind::Syn, SynSent | SynSent2) => SynSent2,
-            (Kind::Syn, _) if from_client => {
-                self.stray_syn = Some(Side::first_heard(segment));
+            (Kind::Syn, SynSent | SynSent2) => {
+                self.opened_by_both = true;
+                SynSent2
+            }
+            (Kind::Syn, Close) if !from_client => return Outcome::Invalid,
+            (Kind::Syn, TimeWait | Close) if self.was_closed_for(from) => return Outcome::Reopened,
+            (Kind::Syn, state) if from_client || state == TimeWait => {
+                return self.ignore(segment, kind, from);
+            }
+            (Kind::Syn, _) => return Outcome::Invalid,
+
+            (Kind::SynAck, SynSent2) => SynReceived,
+            (Kind::SynAck, SynReceived) if from_client => SynReceived,
+            (Kind::SynAck, _) if from_client => return Outcome::Invalid,
+            (Kind::SynAck, SynSent) => SynReceived,
+            (Kind::SynAck, _) if self.answers_syn(segment, from) => {
+                self.start_afresh();
+                SynReceived
+            }
+            (Kind::SynAck, _) => return self.ignore(segment, kind, from),
+
+            // The server may still have an earlier connection with these ports.
+            (Kind::Ack, SynSent | SynSent2) if !from_client => {
+                return self.ignore(segment, kind, from);
+            }
+            (Kind::Ack | Kind::Fin, SynSent | SynSent2) => return Outcome::Invalid,
+            (Kind::Ack, SynReceived) if from_client || self.opened_by_both => Established,
+            (Kind::Ack, FinWait) => CloseWait,
+            // This challenges a SYN (RFC 5961, section 4), and does not acknowledge the FIN.
+            (Kind::Ack, LastAck) if self.follows_syn(from) && self.latest.provokes_challenge => {
+                self.latest.provokes_challenge = false;
                 return Outcome::Ignored;
             }
-            (Kind::SynAck, SynSent2) => SynReceived,
-            (Kind::SynAck, SynSent) if !from_client => SynReceived,
-            (Kind::SynAck, SynReceived) if from_client => SynReceived,
-            (Kind::SynAck, _) if !from_client => return self.start_afresh(segment),
-            (Kind::Syn | Kind::SynAck, _) => return Outcome::Invalid,
-
-            (Kind::Ack, SynSent | SynSent2) if !from_client => return Outcome::Ignored,
-            (Kind::Ack | Kind::Fin, SynSent | SynSent2) => return Outcome::Invalid,
-            (Kind::Ack, SynReceived) if from_client => Established,
-            (Kind::Ack, FinWait) => CloseWait,
             (Kind::Ack, LastAck) => TimeWait,
             (Kind::Fin, SynReceived | Established) => FinWait,
-            (Kind::Fin, FinWait | CloseWait) if !self.sides[from].sent_fin => LastAck,
+            (Kind::Fin, FinWait | CloseWait) => LastAck,
             (Kind::Ack | Kind::Fin, unchanged) => unchanged,
         };
-        if !self.admit(segment, kind, from) {
-            return Outcome::Invalid;
-        }
-        // A reset that is merely in the window may be a blind guess, which the receiver will
-        // challenge (RFC 5961, section 3). A genuine one follows the last byte sent or acknowledged.
-        let Side { end, acknowledged, .. } = self.sides[from];
-        if kind == Kind::Reset && self.is_confirmed() && ![end, acknowledged].contains(&segment.end)
-        {
-            return Outcome::Ignored;
-        }
-        self.sides[from].sent_fin |= kind == Kind::Fin;
-        self.state = next;
-        Outcome::Accepted
+        self.check_and_enter(next, segment, kind, from, replied)
     }
 
-    fn start_afresh(&mut self, syn_ack: &Segment) -> Outcome {
-        let Some(client) = self.stray_syn.take_if(|syn| Some(syn.end) == syn_ack.acknowledged())
-        else {
-            return Outcome::Ignored;
-        };
-        (self.sides[self.client], self.sides[1 - self.client]) = (client, Side::default());
-        (self.state, self.midstream) = (TcpState::SynSent, false);
-        self.follow(syn_ack, Kind::SynAck, 1 - self.client)
-    }
-
-    /// Checks a segment's numbers, and moves the bounds if they hold.
-    #[inline]
-    fn admit(&mut self, segment: &Segment, kind: Kind, from: usize) -> bool {
-        let (mut sender, mut receiver) = (self.sides[from], self.sides[1 - from]);
-        let is_syn = matches!(kind, Kind::Syn | Kind::SynAck);
-        if !sender.is_heard() || (kind == Kind::Syn && segment.end != sender.end) {
-            // Only an acknowledgement of the SYN shows that a first reset is the server's.
-            if kind == Kind::Reset && !self.midstream && segment.acknowledged().is_none() {
-                return false;
+    fn follow_reset(&mut self, reset: Heard, from: usize, replied: bool) -> Outcome {
+        use TcpState::*;
+        let Latest { kind: latest_kind, from_client, end, acknowledged, .. } = self.latest;
+        let follows_ack = latest_kind == Some(Kind::Ack);
+        // The ends may already use the ports again, with numbers that the tracker does not know.
+        if self.state > Established {
+            return self.enter(Close, Kind::Reset, from, replied);
+        }
+        let mut next = Close;
+        let expected = self.sides[1 - from].acknowledged();
+        if let Some(expected) = expected.filter(|_| latest_kind != Some(Kind::Syn)) {
+            let is_settled = self.state == Established && self.assured;
+            if after(expected, reset.fields.sequence) && (is_settled || reset.fields.sequence != 0)
+            {
+                return Outcome::Invalid;
             }
-            sender = Side::first_heard(segment);
+            let ends_train =
+                follows_ack && from_client == (from == CLIENT) && reset.fields.sequence == end;
+            if !is_settled || reset.fields.sequence == expected || ends_train {
+                return self.check_and_enter(Close, reset, Kind::Reset, from, replied);
+            }
+            // It may be a blind guess, which the receiver will challenge (RFC 5961, section 3).
+            next = Established;
         }
-        let acknowledged = segment.acknowledged().unwrap_or(receiver.end);
-        let ack_window = sender.max_window.max(MIN_ACK_WINDOW);
-        let in_bounds = !after(segment.sequence, sender.limit)
-            && !after(sender.end.wrapping_sub(receiver.max_window.max(1)), segment.end)
-            && !after(acknowledged, receiver.end)
-            && !after(receiver.end.wrapping_sub(ack_window), acknowledged);
-        if !in_bounds && !self.midstream {
-            return false;
+        // The answer to an ignored segment has numbers from outside the window.
+        let answers_ignored = reset.fields.acknowledgement == end
+            && (replied && self.follows_syn(from) || follows_ack && !self.assured);
+        let answers_challenge = self.state == SynSent
+            && follows_ack
+            && !from_client
+            && reset.fields.sequence == acknowledged;
+        if answers_ignored || answers_challenge {
+            return self.enter(next, Kind::Reset, from, replied);
         }
-        if kind == Kind::Reset {
-            return true;
-        }
+        self.check_and_enter(next, reset, Kind::Reset, from, replied)
+    }
 
-        // Scaling needs the consent of both sides, and never applies to a SYN.
-        let scale = receiver.scale.and(sender.scale).filter(|_| !is_syn).unwrap_or(0);
-        let window = (u32::from(segment.window) << scale).max(1);
-        sender.max_window = sender.max_window.max(window);
-        if after(segment.end, sender.end) {
-            sender.end = segment.end;
+    /// Whether a SYN from this side surely opens another connection.
+    fn was_closed_for(&self, from: usize) -> bool {
+        self.sides.iter().any(|side| side.closed_first)
+            || (self.latest.kind == Some(Kind::Reset)
+                && self.latest.from_client == (from == CLIENT))
+    }
+
+    fn follows_syn(&self, from: usize) -> bool {
+        self.latest.kind == Some(Kind::Syn) && self.latest.from_client != (from == CLIENT)
+    }
+
+    fn answers_syn(&self, syn_ack: Heard, from: usize) -> bool {
+        self.follows_syn(from) && syn_ack.fields.acknowledgement == self.latest.end
+    }
+
+    /// The server has accepted an ignored SYN, so both ends have left the old connection behind.
+    fn start_afresh(&mut self) {
+        let Latest { end, window, scale, permits_sack, .. } = self.latest;
+        self.sides =
+            [Side::after_syn(end, window, scale, permits_sack), self.sides[SERVER].forgotten()];
+        self.latest.provokes_challenge = false;
+    }
+
+    fn ignore(&mut self, segment: Heard, kind: Kind, from: usize) -> Outcome {
+        self.note(kind, from);
+        (self.latest.end, self.latest.window) = (segment.fields.end, segment.fields.window);
+        if kind == Kind::Syn && from == CLIENT {
+            self.latest.scale = segment.options.scale;
+            self.latest.permits_sack = segment.options.permits_sack;
+            self.latest.provokes_challenge = self.state == TcpState::LastAck;
+            self.opened_by_both = false;
+        } else if kind == Kind::Ack && self.state == TcpState::SynSent {
+            self.latest.acknowledged = segment.fields.acknowledgement;
         }
-        if after(acknowledged.wrapping_add(window), receiver.limit) {
-            receiver.limit = acknowledged.wrapping_add(window);
+        Outcome::Ignored
+    }
+
+    #[inline(always)]
+    fn note(&mut self, kind: Kind, from: usize) {
+        (self.latest.kind, self.latest.from_client) = (Some(kind), from == CLIENT);
+    }
+
+    #[inline(always)]
+    fn check_and_enter(
+        &mut self,
+        next: TcpState,
+        segment: Heard,
+        kind: Kind,
+        from: usize,
+        replied: bool,
+    ) -> Outcome {
+        let [client, server] = &mut self.sides;
+        let (sender, receiver) = if from == CLIENT { (client, server) } else { (server, client) };
+        let (mut segment, options) = (*segment.fields, segment.options);
+        if matches!(kind, Kind::Syn | Kind::SynAck) {
+            let is_opening = matches!(self.state, TcpState::SynSent | TcpState::SynReceived);
+            // Until a SYN-ACK has been accepted, a stray one must not shut out the right one.
+            let is_news = !sender.is_heard()
+                || is_opening && after(segment.end, sender.end)
+                || kind == Kind::SynAck
+                    && self.state == TcpState::SynSent
+                    && segment.acknowledgement == receiver.end;
+            if is_news {
+                sender.restart(&segment, options);
+            }
+            if is_news && from == SERVER {
+                window::agree_on_scaling(sender, receiver);
+                if kind == Kind::Syn {
+                    return self.enter(next, kind, from, replied);
+                }
+            }
+        } else if !sender.is_heard() {
+            window::join_midstream(sender, receiver, &segment, options.reach);
         }
-        receiver.acknowledged = acknowledged;
-        (self.sides[from], self.sides[1 - from]) = (sender, receiver);
-        true
+        // A reset that refuses a SYN has no sequence number of its own (RFC 9293, section 3.10.7.1).
+        if kind == Kind::Reset && segment.sequence == 0 && self.state == TcpState::SynSent {
+            (segment.sequence, segment.end) = (sender.end, sender.end);
+        }
+        match window::advance(sender, receiver, &segment, options, kind) {
+            Fit::Inside if kind == Kind::Ack => {
+                self.latest.end = segment.end;
+                self.latest.acknowledged = segment.acknowledgement;
+                self.latest.window = segment.window;
+            }
+            Fit::Inside => {}
+            _ if sender.is_unchecked => {}
+            Fit::Harmless => return Outcome::Ignored,
+            Fit::Outside => return self.refuse(kind, from),
+        }
+        self.enter(next, kind, from, replied)
+    }
+
+    fn refuse(&mut self, kind: Kind, from: usize) -> Outcome {
+        let closes = |kind| matches!(kind, Some(Kind::Fin | Kind::Reset));
+        let peer_has_closed =
+            closes(self.latest.kind) && self.latest.from_client != (from == CLIENT);
+        if self.assured && closes(Some(kind)) && !peer_has_closed {
+            self.note(kind, from);
+        }
+        Outcome::Invalid
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, next: TcpState, kind: Kind, from: usize, replied: bool) -> Outcome {
+        let before = std::mem::replace(&mut self.state, next);
+        self.note(kind, from);
+        if next == TcpState::FinWait && before != next {
+            self.sides[from].closed_first = true;
+        }
+        self.assured |= replied && next == TcpState::Established;
+        if kind == Kind::Reset && !replied { Outcome::Ended } else { Outcome::Accepted }
     }
 }

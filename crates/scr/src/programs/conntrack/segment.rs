@@ -1,98 +1,71 @@
-//! What the tracker needs of a TCP header.
+//! The event of the TCP tracker. Its encoding is part of the sequencer's wire format.
 
-use crate::packet::{Flow, Headers, TCP, field};
-
-const FIN: u8 = 0x01;
-const SYN: u8 = 0x02;
-const RST: u8 = 0x04;
-const ACK: u8 = 0x10;
-const FIXED_HEADER: usize = 20;
-const END_OF_OPTIONS: u8 = 0;
-const NO_OPERATION: u8 = 1;
-const WINDOW_SCALE: u8 = 3;
-/// RFC 7323, section 2.3.
-const MAX_SCALE: u8 = 14;
+use super::tcp_fields::{TcpFields, TcpOptions};
+use crate::packet::{Flow, with_packet};
 
 crate::record! {
     /// The event of [`Conntrack`](super::Conntrack): a TCP segment's flow, flags, numbers and window.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
     pub struct Segment {
         pub(super) flow: Flow,
-        flags: u8,
-        pub(super) window: u16,
-        pub(super) sequence: u32,
-        // The sequence number that follows the segment.
-        pub(super) end: u32,
-        acknowledged: u32,
-        scale: Option<u8>,
+        pub(super) tcp: TcpFields,
+        // In a SYN, the window scale. In other segments, how far selective acknowledgements reach.
+        option: Option<u8>,
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Syn,
-    SynAck,
-    Fin,
-    Ack,
-    Reset,
 }
 
 impl Segment {
     /// Fragments have no event: their sequence numbers are unknown without reassembly.
     #[inline(always)]
     pub(super) fn parse(frame: &[u8]) -> Option<Self> {
-        let headers = Headers::parse(frame).filter(|it| it.flow.protocol == TCP && !it.fragment)?;
-        let start = headers.transport?;
-        let header: &[u8; FIXED_HEADER] = frame.get(start..)?.first_chunk()?;
-        let (header_length, flags) = (usize::from(header[12] >> 4) * 4, header[13]);
-        let options = frame.get(start + FIXED_HEADER..(start + header_length).min(frame.len()))?;
-        let payload = headers.end.checked_sub(start + header_length)? as u32;
-        let sequence: u32 = field(header, 4)?;
-        Some(Self {
-            flow: headers.flow,
-            // ECN, PSH and URG mean nothing to the state.
-            flags: flags & (FIN | SYN | RST | ACK),
-            window: field(header, 14)?,
-            sequence,
-            end: sequence.wrapping_add(payload + (flags & (SYN | FIN)).count_ones()),
-            acknowledged: field(header, 8)?,
-            scale: if flags & SYN == 0 { None } else { window_scale(options) },
-        })
+        with_packet(
+            frame,
+            #[inline(always)]
+            |packet| {
+                let tcp = packet.tcp().filter(|_| !packet.is_fragment())?;
+                let TcpOptions { scale, reach, .. } = TcpOptions::of(tcp);
+                let option = scale.or_else(|| (reach > 0).then(|| shrink(reach)));
+                Some(Self { flow: Flow::of(packet)?, tcp: TcpFields::of(tcp), option })
+            },
+        )
     }
 
-    /// `None` for flags that no TCP sends together.
-    #[inline]
-    pub(super) fn kind(&self) -> Option<Kind> {
-        match (self.flags & !ACK, self.flags & ACK != 0) {
-            (0, true) => Some(Kind::Ack),
-            (SYN, false) => Some(Kind::Syn),
-            (SYN, true) => Some(Kind::SynAck),
-            (FIN, true) => Some(Kind::Fin),
-            (RST, _) => Some(Kind::Reset),
-            _ => None,
+    /// The options, as far as one byte tells. Every SYN is taken to permit selective acknowledgements.
+    #[inline(always)]
+    pub(super) fn options(&self) -> TcpOptions {
+        let none = TcpOptions { permits_sack: true, ..TcpOptions::default() };
+        match self.option {
+            None => none,
+            scale if self.tcp.has_syn_flag() => TcpOptions { has_any: true, scale, ..none },
+            Some(shrunk) => {
+                let (reach, least) = (expand(shrunk), shrunk.checked_sub(1).map_or(0, expand) + 1);
+                TcpOptions { reach, rounding: reach.saturating_sub(least), ..none }
+            }
         }
-    }
-
-    #[inline]
-    pub(super) fn acknowledged(&self) -> Option<u32> {
-        (self.flags & ACK != 0).then_some(self.acknowledged)
-    }
-
-    /// The window scale that a SYN offers.
-    pub(super) fn scale(&self) -> Option<u8> {
-        self.scale.map(|scale| scale.min(MAX_SCALE))
     }
 }
 
-fn window_scale(mut options: &[u8]) -> Option<u8> {
-    loop {
-        options = match *options {
-            [WINDOW_SCALE, 3, scale, ..] => return Some(scale),
-            [NO_OPERATION, ..] => &options[1..],
-            [kind, length @ 2..=u8::MAX, ..] if kind != END_OF_OPTIONS => {
-                options.get(length.into()..)?
-            }
-            _ => return None,
-        };
+/// Five bits of exponent and three of mantissa. It is rounded up, so that the window is never smaller
+/// than Linux's.
+fn shrink(bytes: u32) -> u8 {
+    let exponent = bytes.max(8).ilog2() - 3;
+    (8 * exponent + bytes.max(8).div_ceil(1 << exponent) - 8) as u8
+}
+
+#[inline]
+fn expand(shrunk: u8) -> u32 {
+    (u64::from(8 + (shrunk & 7)) << (shrunk >> 3)).min(1 << 31) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reach_is_rounded_up_by_at_most_an_eighth() {
+        for bytes in (9..5000).chain([1 << 30, (1 << 30) + 1, i32::MAX as u32]) {
+            assert!((bytes..=bytes + bytes / 8).contains(&expand(shrink(bytes))), "{bytes}");
+            assert!(expand(shrink(bytes) - 1) < bytes, "{bytes}");
+        }
     }
 }
