@@ -22,7 +22,7 @@ use ixy_nf::cli::{self, clap};
 use ixy_nf::emu::wire::{CaptureReader, CaptureWriter, ensure_distinct};
 use ixy_nf::{Error, HandlerResult};
 use monitor::findings::Findings;
-use monitor::flows::FlowTable;
+use monitor::flows::Census;
 use monitor::watcher::Watcher;
 
 /// Counts the packets, bytes and times of every flow that arrives on the ports.
@@ -70,15 +70,18 @@ impl Options {
     }
 
     fn read_capture(&self, mut capture: CaptureReader, csv: Option<Csv>) -> HandlerResult {
-        let mut table = FlowTable::new(self.max_flows);
+        let mut census = Census::new(self.max_flows);
         // What came before a damaged record is still reported.
         let outcome = loop {
             match capture.next_record() {
-                Ok(Some(record)) => table.count(record.frame, record.timestamp),
+                Ok(Some(record)) => {
+                    census.count(record.frame, record.original_len, record.timestamp)
+                }
                 end => break end.map(drop),
             }
         };
-        let findings = Findings::new(table, self.top);
+        census.oddities.skipped = capture.skipped();
+        let findings = Findings::new(census, self.top);
         csv.map(|csv| csv.write(&findings)).transpose()?;
         let text =
             if self.common.json { serde_json::to_string(&findings)? } else { findings.to_string() };

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::io::{self, Write};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ixy_nf::scr::packet::{Flow, TCP, UDP};
 
-use super::flows::{FlowTable, Oddities, Totals};
+use super::flows::{Census, Oddities, Totals};
 
 /// Times are in seconds, and `first` and `last` since the Unix epoch.
 #[derive(serde::Serialize)]
@@ -36,19 +37,25 @@ pub struct Findings {
     top: Vec<(Flow, Totals)>,
 }
 
+fn seconds(nanoseconds: u64) -> f64 {
+    Duration::from_nanos(nanoseconds).as_secs_f64()
+}
+
 impl Findings {
-    pub fn new(table: FlowTable, top: usize) -> Self {
+    pub fn new(mut census: Census, top: usize) -> Self {
+        census.settle();
         let conversations = |protocol| {
             let has_ports = |flow: &&Flow| (flow.source_port, flow.destination_port) != (0, 0);
             let stands_for_both = |flow: &&Flow| {
                 (flow.source.ip(), flow.source_port)
                     <= (flow.destination.ip(), flow.destination_port)
-                    || !table.flows.contains_key(&flow.reversed())
+                    || !census.has(&flow.reversed())
             };
-            let flows = table.flows.keys().filter(|flow| flow.protocol == protocol);
+            let flows =
+                census.flows().map(|(flow, _)| flow).filter(|flow| flow.protocol == protocol);
             flows.filter(has_ports).filter(stands_for_both).count()
         };
-        let flows = table.busiest(usize::MAX);
+        let flows = census.busiest(usize::MAX);
         let rows = flows.iter().map(|(flow, totals)| Row {
             protocol: flow.protocol,
             source: flow.source.ip(),
@@ -57,14 +64,14 @@ impl Findings {
             destination_port: flow.destination_port,
             packets: totals.packets,
             bytes: totals.bytes,
-            first: totals.first.as_secs_f64(),
-            last: totals.last.as_secs_f64(),
-            duration: (totals.last - totals.first).as_secs_f64(),
+            first: seconds(totals.first),
+            last: seconds(totals.last),
+            duration: seconds(totals.last - totals.first),
         });
         Self {
             tcp_conversations: conversations(TCP),
             udp_conversations: conversations(UDP),
-            oddities: table.oddities,
+            oddities: census.oddities,
             flows: rows.collect(),
             top: flows.iter().take(top).map(|&(&flow, &totals)| (flow, totals)).collect(),
         }
@@ -91,14 +98,15 @@ impl fmt::Display for Findings {
             writeln!(f, "{:>12} {:>14} {:>10}", "packets", "bytes", "seconds")?;
         }
         for (flow, Totals { packets, bytes, first, last }) in &self.top {
-            writeln!(f, "{packets:12} {bytes:14} {:10.3}  {flow}", (*last - *first).as_secs_f64())?;
+            writeln!(f, "{packets:12} {bytes:14} {:10.3}  {flow}", seconds(last - first))?;
         }
-        let Oddities { not_ip, malformed, truncated, untracked } = self.oddities;
+        let Oddities { not_ip, malformed, truncated, untracked, skipped } = self.oddities;
         let oddities = [
             (not_ip, "not IP"),
             (malformed, "malformed"),
             (truncated, "truncated"),
             (untracked, "untracked; raise --max-flows"),
+            (skipped, "skipped, for their link type"),
         ];
         let mut oddities = oddities.into_iter().filter(|&(frames, _)| frames > 0);
         oddities.try_for_each(|(frames, what)| writeln!(f, "{frames:12} {what}"))

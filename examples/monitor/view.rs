@@ -4,13 +4,13 @@ use std::io::{Write, stderr};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use super::flows::FlowTable;
+use super::flows::Census;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns the totals once the last worker has gone.
-pub fn collect(parts: &Receiver<FlowTable>, max_flows: usize, top: usize) -> FlowTable {
-    let (mut all, mut recent) = (FlowTable::new(max_flows), FlowTable::new(max_flows));
+pub fn collect(parts: &Receiver<Census>, max_flows: usize, top: usize) -> Census {
+    let (mut all, mut recent) = (Census::new(max_flows), Census::new(max_flows));
     let mut since = Instant::now();
     for part in parts {
         all.merge(&part);
@@ -30,7 +30,7 @@ pub fn collect(parts: &Receiver<FlowTable>, max_flows: usize, top: usize) -> Flo
             });
             // Counting goes on if nobody watches.
             let _ = stderr().write_all(lines.collect::<String>().as_bytes());
-            recent.flows.clear();
+            recent = Census::new(max_flows);
         }
     }
     all

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use ixy_nf::emu::wire::CaptureWriter;
 use ixy_nf::{Batch, Context, Handler, HandlerResult};
 
-use super::flows::FlowTable;
+use super::flows::Census;
 
 const HAND_OVER_INTERVAL: Duration = Duration::from_millis(100);
 /// A table with this many flows is handed over at once, which bounds it.
@@ -15,8 +15,8 @@ const HAND_OVER_FLOWS: usize = 1 << 14;
 
 #[derive(Clone)]
 pub struct Watcher {
-    table: FlowTable,
-    collector: SyncSender<FlowTable>,
+    census: Census,
+    collector: SyncSender<Census>,
     capture: Option<Arc<Mutex<CaptureWriter>>>,
     forward: bool,
     /// When the run's clock read zero, since the Unix epoch.
@@ -25,24 +25,25 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(
-        collector: SyncSender<FlowTable>,
+        collector: SyncSender<Census>,
         capture: Option<Arc<Mutex<CaptureWriter>>>,
         forward: bool,
     ) -> Self {
         let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { table: FlowTable::new(usize::MAX), collector, capture, forward, origin }
+        Self { census: Census::new(2 * HAND_OVER_FLOWS), collector, capture, forward, origin }
     }
 
     fn hand_over(&mut self) -> HandlerResult {
-        let table = std::mem::replace(&mut self.table, FlowTable::new(usize::MAX));
-        Ok(self.collector.send(table).map_err(|_| "the collector of flows has ended")?)
+        let census = std::mem::replace(&mut self.census, Census::new(2 * HAND_OVER_FLOWS));
+        Ok(self.collector.send(census).map_err(|_| "the collector of flows has ended")?)
     }
 }
 
 impl Handler for Watcher {
     fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
         let now = self.origin + cx.now();
-        batch.iter().for_each(|frame| self.table.count(&frame, now));
+        batch.iter().for_each(|frame| self.census.count(&frame, frame.len(), now));
+        self.census.settle();
         if let Some(capture) = &self.capture {
             let mut capture = capture.lock().unwrap_or_else(PoisonError::into_inner);
             batch.iter().try_for_each(|frame| capture.write(&frame, now))?;
@@ -52,7 +53,7 @@ impl Handler for Watcher {
         } else {
             cx.consume(batch);
         }
-        if self.table.flows.len() >= HAND_OVER_FLOWS {
+        if self.census.flow_count() >= HAND_OVER_FLOWS {
             self.hand_over()?;
         }
         Ok(())

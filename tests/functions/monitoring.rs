@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use pcap_file::pcap::{PcapWriter, RawPcapPacket};
 use serde_json::Value;
 
 use crate::support::{self, padded, read_pcap, run, spawn, write_pcap};
@@ -119,6 +120,36 @@ fn the_csv_has_each_flow_with_the_capture_s_times() {
         17,::1,5000,::2,9,1,100,0.000001,0.000001,0.000000\n\
         17,10.0.0.1,5000,10.0.0.2,53,3,90,0.000000,0.000003,0.000003\n";
     assert_eq!(fs::read_to_string(folder.path().join("out")).unwrap(), expected);
+}
+
+#[test]
+fn flows_are_found_behind_pppoe_and_mpls_and_cut_frames_keep_their_length() {
+    let plain = |port| udp("10.0.0.1", "10.0.0.2", port, &[0; 72], false);
+    let behind = |port, link: &[u8]| [&plain(port)[..12], link, &plain(port)[14..]].concat();
+    let mut offloaded = plain(3);
+    offloaded[16..18].fill(0);
+    let pppoe = behind(1, &[0x88, 0x64, 0x11, 0, 0, 1, 0, 102, 0, 0x21]);
+    let mpls = behind(2, &[0x88, 0x47, 0, 6, 0x40, 64, 0, 6, 0x41, 64]);
+
+    let folder = tempfile::tempdir().unwrap();
+    let mut file = PcapWriter::new(fs::File::create(folder.path().join("in")).unwrap()).unwrap();
+    // The last frame has lost only a trailer.
+    let frames =
+        [(&pppoe[..], 122), (&mpls[..60], 122), (&offloaded[..60], 70_014), (&plain(4), 118)];
+    for (frame, original_len) in frames {
+        let record = RawPcapPacket {
+            ts_sec: 0,
+            ts_frac: 0,
+            incl_len: frame.len() as u32,
+            orig_len: original_len,
+            data: frame.into(),
+        };
+        file.write_raw_packet(&record).unwrap();
+    }
+    let report = run(&mut example("monitor", &folder, "--read in")).stdout;
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert!(counts(&report).values().eq(&[(1, 100), (1, 100), (1, 70_000), (1, 100)]), "{report}");
+    assert_eq!(report["truncated"], 2);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::ipsec::gateway::Gateway;
 use crate::ipsec::tunnel::Inner;
 use crate::ipsec::{key_file, state_file};
 use crate::monitor::findings::Findings;
-use crate::monitor::flows::FlowTable;
+use crate::monitor::flows::Census;
 use crate::packets::handle;
 use crate::traffic::{mend, seeds};
 
@@ -70,11 +70,11 @@ fn ipsec_packets(frames: &Input, outcomes: &mut Outcomes) {
 }
 
 fn monitor_packets(frames: &Input, outcomes: &mut Outcomes) {
-    let mut table = FlowTable::new(4);
+    let mut census = Census::new(4);
     for (frame, second) in frames.iter().zip(0..) {
-        table.count(frame, Duration::from_secs(second));
+        census.count(frame, frame.len() + second as usize, Duration::from_secs(second));
     }
-    let findings = Findings::new(table, 2);
+    let findings = Findings::new(census, 2);
     findings.write_csv(Vec::new()).unwrap();
     let report = findings.to_string();
     report.split_whitespace().for_each(|word| outcomes.note(word));
