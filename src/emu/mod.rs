@@ -82,6 +82,7 @@ impl SoftNic {
     /// It is open already, the settings are out of range, the pool is too small, or the model
     /// misbehaves.
     pub fn open(&self, pool: &Pool, config: &PortConfig) -> Result<Port> {
+        self.model().set_source_mtu(pool.mtu());
         let mut config = config.clone();
         if self.follows_transmit && config.flow_director == FlowDirector::Off {
             config.flow_director = FlowDirector::FollowTransmit;

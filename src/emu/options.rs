@@ -14,8 +14,19 @@ use super::SoftNic;
 use crate::{Error, ErrorKind, Result};
 use crate::{PortName, invalid};
 
-const KNOWN: &[&str] =
-    &["rx_pcap", "tx_pcap", "loop", "gen", "flows", "count", "rate", "tap", "steering", "release"];
+const KNOWN: &[&str] = &[
+    "rx_pcap",
+    "tx_pcap",
+    "precision",
+    "loop",
+    "gen",
+    "flows",
+    "count",
+    "rate",
+    "tap",
+    "steering",
+    "release",
+];
 
 /// How long `release=drain` waits for a worker that does not report.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
@@ -26,6 +37,7 @@ pub(crate) struct Options {
     chip: Chip,
     rx_pcap: Option<PathBuf>,
     tx_pcap: Option<PathBuf>,
+    nanoseconds: Option<bool>,
     passes: Option<u64>,
     frame_len: Option<u64>,
     flows: Option<u64>,
@@ -52,6 +64,9 @@ impl Options {
             chip,
             rx_pcap: name.take("rx_pcap", "a file name", path)?,
             tx_pcap: name.take("tx_pcap", "a file name", path)?,
+            nanoseconds: name.take("precision", "`micro` or `nano`", |unit| {
+                (unit == "micro" || unit == "nano").then_some(unit == "nano")
+            })?,
             passes: name.take("loop", "a number of passes, or 0 for no end", number(0..))?,
             frame_len: name.take("gen", "a frame length in bytes", number(0..1 << 32))?,
             flows: name.take(
@@ -80,6 +95,7 @@ impl Options {
             (sources > 1, "only one of `rx_pcap`, `gen` and `tap` can be the source"),
             (tap && self.tx_pcap.is_some(), "only one of `tx_pcap` and `tap` can be the sink"),
             (!file && self.passes.is_some(), "`loop` needs `rx_pcap`"),
+            (self.tx_pcap.is_none() && self.nanoseconds.is_some(), "`precision` needs `tx_pcap`"),
             (!generator && self.flows.is_some(), "`flows` needs `gen`"),
             (!generator && self.count.is_some(), "`count` needs `gen`"),
             (sources == 0 && self.rate.is_some(), "`rate` needs `rx_pcap`, `gen` or `tap`"),
@@ -138,8 +154,11 @@ impl Options {
 
     fn with_sink(&self, mut nic: NicBuilder, index: usize) -> Result<SoftNic> {
         if let Some(path) = &self.tx_pcap {
-            let sink = CaptureWriter::create(path).map_err(|error| self.wire_error(error))?;
-            nic = nic.sink(Box::new(sink));
+            let sink = match self.nanoseconds {
+                Some(true) => CaptureWriter::create_with_nanoseconds(path),
+                _ => CaptureWriter::create(path),
+            };
+            nic = nic.sink(Box::new(sink.map_err(|error| self.wire_error(error))?));
         }
         let follows_transmit = self.steering == Some(Steering::FlowDirector);
         Ok(SoftNic { follows_transmit, ..SoftNic::build(&self.label, nic, index)? })

@@ -32,6 +32,8 @@ pub(crate) trait Simulation: Send + Sync {
     fn supply(&self) -> Supply;
     /// Whether the NIC or its sink has failed. A source that fails is drained.
     fn has_failed(&self) -> bool;
+    /// Packets that the source has skipped, and frames that the port has sent to a failed sink.
+    fn wire_losses(&self) -> (u64, u64);
     /// Completes the output, and reports any failure.
     fn finish(&self) -> Result<()>;
 }
@@ -80,6 +82,12 @@ impl Simulation for crate::emu::SoftNic {
     fn has_failed(&self) -> bool {
         let stats = self.model().stats();
         stats.violations > 0 || stats.dropped(atfn_emu::DropCause::SinkFailed) > 0
+    }
+
+    fn wire_losses(&self) -> (u64, u64) {
+        use atfn_emu::DropCause::{LinkType, SinkFailed};
+        let stats = self.model().stats();
+        (stats.dropped(LinkType), stats.dropped(SinkFailed))
     }
 
     fn finish(&self) -> Result<()> {

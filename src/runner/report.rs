@@ -184,6 +184,16 @@ impl PortReport {
             progress,
         }
     }
+
+    /// Adds what a software NIC's capture files have lost, of which its driver cannot know.
+    pub(super) fn add_wire_losses(&mut self, (skipped, unwritten): (u64, u64)) {
+        // During a run the driver's count may lag behind the sink's.
+        let unwritten = unwritten.min(self.tx_packets);
+        self.rx_packets += skipped;
+        self.tx_packets -= unwritten;
+        let causes = [("rx_link_type", skipped), ("tx_sink_failed", unwritten)];
+        self.dropped.extend(causes.into_iter().filter(|&(_, frames)| frames > 0));
+    }
 }
 
 /// The summary that the examples print: several lines, with no newline after the last. `{:#}` adds

@@ -278,7 +278,11 @@ impl Shared {
                 Some(Supply::Drained) => Some(1.0),
                 _ => None,
             };
-            report.add_port(PortReport::new(port, link, progress));
+            let mut port = PortReport::new(port, link, progress);
+            if let Some(simulation) = simulation {
+                port.add_wire_losses(simulation.wire_losses());
+            }
+            report.add_port(port);
         }
         let active_workers = self.active_workers.load(Ordering::Relaxed);
         for (index, (worker, seat)) in report.workers.iter_mut().zip(&self.seats).enumerate() {

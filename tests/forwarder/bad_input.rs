@@ -120,6 +120,24 @@ fn a_capture_that_ends_mid_record_is_replayed_and_then_reported() {
 }
 
 #[test]
+fn frames_that_do_not_fit_the_disk_are_not_counted_as_sent() {
+    let folder = folder();
+    // A file size limit fails a write half way, as a full disk does, and needs no privileges.
+    for count in [1000, 20_000] {
+        let forwarder = forwarder(&folder, &format!("emu:82599,gen=60,count={count},tx_pcap=out"));
+        let mut limited = std::process::Command::new("bash");
+        limited.args(["-c", r#"trap '' XFSZ; ulimit -f 10; exec "$0" "$@""#]);
+        limited.arg(forwarder.get_program()).args(forwarder.get_args()).current_dir(&folder);
+        let finished = run(&mut limited);
+        assert!(finished.error().contains("File too large"), "{finished:?}");
+        let (report, fitted) = (finished.books(), (10_240 - 24) / (16 + 60));
+        assert_eq!(report["tx_packets"], fitted, "{report}");
+        assert_eq!(read_pcap(folder.path().join("out")).len(), fitted);
+        assert!(report["dropped"]["tx_sink_failed"].as_u64() > Some(0), "{report}");
+    }
+}
+
+#[test]
 fn a_full_disk_ends_the_run() {
     let folder = folder();
     for chip in CHIPS {

@@ -25,6 +25,23 @@ fn as_tcpdump_reads(capture: &Path, scratch: &Path) -> Option<Vec<Vec<u8>>> {
         .then(|| read_pcap(scratch).iter().map(padded).collect())
 }
 
+/// Whether each frame is there as it was captured, or if it is over the MTU, as TCP segments.
+fn is_replay_of(captured: &[Vec<u8>], replayed: &[Vec<u8>]) -> bool {
+    let payload = |frame: &Vec<u8>| {
+        etherparse::PacketHeaders::from_ethernet_slice(frame).unwrap().payload.slice().to_vec()
+    };
+    let mut replayed = replayed.iter();
+    let is_there = |frame: &Vec<u8>| {
+        if frame.len() <= 1514 {
+            return replayed.next() == Some(frame);
+        }
+        let whole = payload(frame);
+        let size = 1514 - (frame.len() - whole.len());
+        whole.chunks(size).all(|part| replayed.next().is_some_and(|next| payload(next) == part))
+    };
+    captured.iter().all(is_there) && replayed.next().is_none()
+}
+
 fn reproduces_real_captures(chip: &str) {
     let (Some(captures), Some(_)) = (support::captures(), support::tool("tcpdump")) else { return };
     let folder = tempdir().unwrap();
@@ -40,7 +57,7 @@ fn reproduces_real_captures(chip: &str) {
             run(&mut forwarder(&captures, &format!("{ports} --workers {workers}")))
         };
         let finished = replay(1);
-        let Some(mut expected) = as_tcpdump_reads(&capture, &scratch) else {
+        let Some(captured) = as_tcpdump_reads(&capture, &scratch) else {
             if finished.status.success() {
                 assert_eq!(finished.json()["tx_packets"], read_pcap(&output).len(), "{name}");
             } else {
@@ -49,9 +66,9 @@ fn reproduces_real_captures(chip: &str) {
             continue;
         };
         let report = finished.json();
+        let mut expected = as_tcpdump_reads(&output, &scratch).unwrap();
         assert_eq!(report["rx_packets"], expected.len(), "{name}");
-        expected.retain(|frame| frame.len() <= 1514);
-        assert!(as_tcpdump_reads(&output, &scratch).unwrap() == expected, "{name}: {report}");
+        assert!(is_replay_of(&captured, &expected), "{name}: {report}");
 
         expected.sort();
         for workers in [2, 4, 16] {
@@ -168,4 +185,22 @@ fn echo_returns_frames_to_their_sender() {
     run(echo.current_dir(&folder).args(["emu:82599,rx_pcap=in,tx_pcap=out", "--json"])).json();
     (frame[5], frame[11]) = (frame[11], frame[5]);
     assert_eq!(read_pcap(folder.path().join("out")), [frame]);
+}
+
+#[test]
+fn packets_of_an_unknown_link_type_are_counted_and_output_can_have_nanoseconds() {
+    let folder = tempdir().unwrap();
+    // PPI headers, of which the first announces a radio frame.
+    let packets = [105, 1].map(|inner| [vec![0, 0, 8, 0, inner, 0, 0, 0], numbered(7)].concat());
+    let path = |name| folder.path().join(name);
+    write_pcap(path("in"), packets);
+    let mut file = fs::read(path("in")).unwrap();
+    let link_type = if file[0] == 0xa1 { 23 } else { 20 };
+    file[link_type] = 192;
+    fs::write(path("in"), file).unwrap();
+    let port = "emu:82599,rx_pcap=in,tx_pcap=out,precision=nano";
+    let report = run(&mut forwarder(&folder, port)).json();
+    assert_eq!(report["dropped"], json!({"rx_link_type": 1}));
+    assert_eq!(read_pcap(path("out")), [numbered(7)]);
+    assert!(fs::read(path("out")).unwrap().starts_with(&0xa1b2_3c4d_u32.to_le_bytes()));
 }

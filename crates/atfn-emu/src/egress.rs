@@ -51,12 +51,20 @@ pub(crate) struct Delivery {
     /// The number of the flush that follows the frames.
     flush: Option<u64>,
     taken: usize,
+    /// Frames that the sink had taken, and lost when it failed.
+    unwritten: u64,
 }
 
 impl Delivery {
     /// Calls the sink. One that fails or panics is dropped here, as that too runs its owner's code.
     pub fn run(&mut self) -> io::Result<()> {
         let Some(mut sink) = self.sink.take() else { return Ok(()) };
+        self.hand_over(&mut *sink).inspect_err(|_| self.unwritten = sink.unwritten())?;
+        self.sink = Some(sink);
+        Ok(())
+    }
+
+    fn hand_over(&mut self, sink: &mut dyn Sink) -> io::Result<()> {
         let mut bytes = &self.outbox.bytes[..];
         for departure in &self.outbox.frames {
             let frame;
@@ -64,11 +72,7 @@ impl Delivery {
             sink.send(frame, departure.time)?;
             self.taken += 1;
         }
-        if self.flush.is_some() {
-            sink.flush()?;
-        }
-        self.sink = Some(sink);
-        Ok(())
+        if self.flush.is_some() { sink.flush() } else { Ok(()) }
     }
 }
 
@@ -157,16 +161,18 @@ impl Egress {
             outbox: mem::replace(&mut self.outbox, mem::take(&mut self.spare)),
             flush: (self.flushes_done < self.flushes_asked).then_some(self.flushes_asked),
             taken: 0,
+            unwritten: 0,
         })
     }
 
     pub fn take_back(&mut self, delivery: Delivery, outcome: io::Result<()>, stats: &mut Stats) {
-        let Delivery { sink, mut outbox, flush, taken } = delivery;
+        let Delivery { sink, mut outbox, flush, taken, unwritten } = delivery;
         for departure in outbox.frames.drain(..taken) {
             departure.queue.into_iter().for_each(|queue| stats.count_sent(queue, departure.len));
         }
         if let Err(error) = outcome {
             (self.error, self.failed) = (Some(error), true);
+            stats.count_unwritten(unwritten);
             let lost = outbox.frames.drain(..).chain(mem::take(&mut self.outbox).frames);
             (lost.filter(|departure| departure.queue.is_some()))
                 .for_each(|_| stats.count_drop(DropCause::SinkFailed));

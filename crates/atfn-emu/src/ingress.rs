@@ -94,6 +94,8 @@ pub(crate) struct Ingress {
     pub source: Option<Box<dyn Source>>,
     /// What the source said when it was last asked.
     pub status: SourceStatus,
+    /// How many packets the source had passed over by then.
+    pub skipped: u64,
     pace: Option<Pace>,
 }
 
@@ -105,14 +107,26 @@ pub(crate) struct Draw {
     pub taken: usize,
     has_run_dry: bool,
     status: SourceStatus,
+    skipped: u64,
 }
 
 impl Draw {
     /// Offers the source's frames to `take`, until that keeps one waiting. A source that fails or
     /// panics is dropped here, as that too runs its owner's code.
     #[inline]
-    pub fn run(&mut self, mut take: impl FnMut(&[u8], WhenFull) -> bool) -> io::Result<()> {
+    pub fn run(&mut self, take: impl FnMut(&[u8], WhenFull) -> bool) -> io::Result<()> {
         let Some(mut source) = self.source.take() else { return Ok(()) };
+        let outcome = self.draw(&mut *source, take);
+        self.skipped = source.skipped();
+        outcome.map(|()| self.source = Some(source))
+    }
+
+    #[inline]
+    fn draw(
+        &mut self,
+        source: &mut dyn Source,
+        mut take: impl FnMut(&[u8], WhenFull) -> bool,
+    ) -> io::Result<()> {
         let mut has_ended = false;
         let mut padded;
         while self.taken < self.limit {
@@ -134,9 +148,8 @@ impl Draw {
             self.taken += 1;
         }
         if !has_ended {
-            self.status = status_of(&*source);
+            self.status = status_of(source);
         }
-        self.source = Some(source);
         Ok(())
     }
 }
@@ -157,6 +170,7 @@ impl Ingress {
             error: None,
             status: source.as_deref().map_or(SourceStatus::Absent, status_of),
             source,
+            skipped: 0,
             pace: rate.map(|per_second| Pace { per_second, start: None, sent: 0 }),
         }
     }
@@ -177,11 +191,19 @@ impl Ingress {
             None => (limit, WhenFull::Wait),
         };
         let (source, status) = (self.source.take_if(|_| limit > 0)?, SourceStatus::Drained);
-        Some(Draw { source: Some(source), limit, when_full, taken: 0, has_run_dry: false, status })
+        Some(Draw {
+            source: Some(source),
+            limit,
+            when_full,
+            taken: 0,
+            has_run_dry: false,
+            status,
+            skipped: self.skipped,
+        })
     }
 
     pub fn take_back(&mut self, draw: Draw, outcome: io::Result<()>) {
-        (self.source, self.status) = (draw.source, draw.status);
+        (self.source, self.status, self.skipped) = (draw.source, draw.status, draw.skipped);
         if draw.has_run_dry || outcome.is_err() {
             self.error = outcome.err();
             self.rest();

@@ -337,6 +337,11 @@ impl Nic {
         self.lock().function().ingress.paused = paused;
     }
 
+    /// Tells the source the port's MTU, as [`Source::set_mtu`](crate::wire::Source::set_mtu) does.
+    pub fn set_source_mtu(&self, mtu: usize) {
+        self.housing().with_source(|source| source.set_mtu(mtu));
+    }
+
     /// How far the source has come.
     pub fn source_status(&self) -> SourceStatus {
         let mut machine = self.lock();
@@ -396,7 +401,9 @@ impl Nic {
 impl Nic {
     /// What has happened to the frames so far.
     pub fn stats(&self) -> Stats {
-        self.lock().function().core.stats.clone()
+        let mut machine = self.lock();
+        let function = machine.function();
+        function.core.stats.with_skipped(function.ingress.skipped)
     }
 
     /// The driver's first 64 mistakes.

@@ -24,10 +24,12 @@ pub enum DropCause {
     SinkFailed,
     /// Its transmit descriptors were invalid.
     BadTransmit,
+    /// The source passed over it, since it cannot be made an Ethernet frame.
+    LinkType,
 }
 
 impl DropCause {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::NoDescriptor,
         Self::Oversize,
         Self::Filtered,
@@ -38,6 +40,7 @@ impl DropCause {
         Self::LinkDown,
         Self::SinkFailed,
         Self::BadTransmit,
+        Self::LinkType,
     ];
 
     /// The cause in snake case, for reports.
@@ -53,6 +56,7 @@ impl DropCause {
             Self::LinkDown => "link_down",
             Self::SinkFailed => "sink_failed",
             Self::BadTransmit => "bad_transmit",
+            Self::LinkType => "link_type",
         }
     }
 
@@ -97,6 +101,20 @@ impl Stats {
     /// The causes that have occurred, with their counts.
     pub fn drops(&self) -> impl Iterator<Item = (DropCause, u64)> + use<> {
         DropCause::ALL.into_iter().zip(self.dropped).filter(|&(_, count)| count > 0)
+    }
+
+    /// These counts, with the packets that the source has passed over.
+    pub(crate) fn with_skipped(&self, skipped: u64) -> Self {
+        let mut stats = self.clone();
+        stats.dropped[DropCause::LinkType as usize] = skipped;
+        stats
+    }
+
+    /// Takes back frames that were counted as sent, and that a failed sink has not written.
+    pub(crate) fn count_unwritten(&mut self, frames: u64) {
+        let frames = frames.min(self.tx_packets);
+        self.tx_packets -= frames;
+        self.dropped[DropCause::SinkFailed as usize] += frames;
     }
 
     pub(crate) fn count_drop(&mut self, cause: DropCause) {
