@@ -86,6 +86,21 @@ fn tcp_is_cut_inside_tunnels() {
 }
 
 #[test]
+fn tcp_is_cut_behind_mpls_and_pppoe() {
+    let payload = payload(1500);
+    for is_pppoe in [false, true] {
+        let build = |sequence, part: &[u8]| {
+            let frame = tcp(true, sequence, part);
+            let [high, low] = (frame.len() as u16 - 12).to_be_bytes();
+            let pppoe = [0x88, 0x64, 0x11, 0, 0, 1, high, low, 0, 0x57];
+            let labels = [0x88, 0x47, 0, 1, 0, 9, 0, 2, 1, 9];
+            [&frame[..12], if is_pppoe { &pppoe } else { &labels }, &frame[14..]].concat()
+        };
+        assert!(replay(&build(0, &payload)) == segments(&payload, build));
+    }
+}
+
+#[test]
 fn other_frames_stay_as_they_are() {
     let mut wrong_checksum = tcp(false, 0, &payload(1460));
     wrong_checksum[99] ^= 1;

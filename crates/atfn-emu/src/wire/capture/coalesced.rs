@@ -14,6 +14,9 @@ const JUMBO_OPTION: [u8; 3] = [0, 0xc2, 4];
 /// An unfragmented IP packet within a frame.
 #[derive(Clone, Copy)]
 struct Packet {
+    /// The end of the Ethernet header and its tags, from where the MTU counts.
+    link_end: usize,
+    is_in_pppoe: bool,
     at: usize,
     transport_at: usize,
     protocol: u8,
@@ -29,18 +32,34 @@ impl Packet {
         while matches!(frame.get(type_at..type_at + 2)?, [0x81 | 0x91, 0x00] | [0x88, 0xa8]) {
             type_at += 4;
         }
-        let at = type_at + 2;
+        let link_end = type_at + 2;
+        let is_in_pppoe = be16(frame, type_at) == 0x8864;
+        let at = match be16(frame, type_at) {
+            0x0800 | 0x86dd => link_end,
+            0x8864 if matches!(frame.get(link_end + 6..link_end + 8)?, [0, 0x21 | 0x57]) => {
+                link_end + 8
+            }
+            // The last MPLS label has the bottom-of-stack bit.
+            0x8847 => {
+                let labels =
+                    frame[link_end..].chunks_exact(4).position(|label| label[2] & 1 == 1)?;
+                link_end + 4 * (labels + 1)
+            }
+            _ => return None,
+        };
         let header = frame.get(at..at + 20)?;
         let end = |len: u16, before: usize| (len > 0).then_some(before + usize::from(len));
-        match (be16(frame, type_at), header[0]) {
-            (0x0800, 0x45..=0x4f) if be16(header, 6) & 0x3fff == 0 => Some(Self {
+        match header[0] {
+            0x45..=0x4f if be16(header, 6) & 0x3fff == 0 => Some(Self {
+                link_end,
+                is_in_pppoe,
                 at,
                 transport_at: at + usize::from(header[0] & 0xf) * 4,
                 protocol: header[9],
                 is_v4: true,
                 end: end(be16(header, 2), at),
             }),
-            (0x86dd, 0x60..=0x6f) => {
+            0x60..=0x6f => {
                 let (mut protocol, mut transport_at) = (header[6], at + IPV6_HEADER);
                 // Hop-by-hop and destination options.
                 while matches!(protocol, 0 | 60) {
@@ -48,7 +67,7 @@ impl Packet {
                     (protocol, transport_at) = (next, transport_at + 8 + 8 * usize::from(len));
                 }
                 let end = end(be16(header, 4), at + IPV6_HEADER);
-                Some(Self { at, transport_at, protocol, is_v4: false, end })
+                Some(Self { link_end, is_in_pppoe, at, transport_at, protocol, is_v4: false, end })
             }
             _ => None,
         }
@@ -101,7 +120,7 @@ fn put(frame: &mut [u8], at: usize, bytes: [u8; 2]) {
 pub(super) fn segments(frame: &[u8], mtu: usize) -> Option<Vec<Vec<u8>>> {
     let outer = Packet::locate(frame, 0)?;
     let end = outer.end.unwrap_or(frame.len());
-    if (outer.end.is_some() && end <= outer.at + mtu) || end > frame.len() {
+    if (outer.end.is_some() && end <= outer.link_end + mtu) || end > frame.len() {
         return None;
     }
     let tunnelled = outer.tunnelled(frame);
@@ -123,7 +142,10 @@ pub(super) fn segments(frame: &[u8], mtu: usize) -> Option<Vec<Vec<u8>>> {
         ip_len: packet.transport_at - packet.at,
         ipv4_checksum: packet.is_v4,
         transport: Some(Transport::Tcp),
-        segment: Some(Segmentation { header_len, mss: (outer.at + mtu).checked_sub(header_len)? }),
+        segment: Some(Segmentation {
+            header_len,
+            mss: (outer.link_end + mtu).checked_sub(header_len)?,
+        }),
         ..Offload::default()
     };
     offload.check(&frame).ok()?;
@@ -136,6 +158,10 @@ pub(super) fn segments(frame: &[u8], mtu: usize) -> Option<Vec<Vec<u8>>> {
     put(&mut frame, packet.transport_at + 16, seed);
     let mut segments = Vec::new();
     offload.apply(&frame, &mut Vec::new(), |segment| {
+        for carried in [outer, packet].into_iter().filter(|it| it.is_in_pppoe) {
+            let len = (segment.len() - carried.link_end - 6) as u16;
+            put(segment, carried.link_end + 4, len.to_be_bytes());
+        }
         if tunnelled.is_some() {
             outer.wrap(segment, segments.len() as u16);
         }
