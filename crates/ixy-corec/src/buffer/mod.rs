@@ -23,4 +23,4 @@ pub use frame::{Frame, FrameMut, FrameRef};
 pub(crate) use free_list::BLOCK;
 pub use pool::{Pool, PoolBuilder};
 pub use status::Checksum;
-pub(crate) use store::{ETHERNET_HEADER, Store};
+pub(crate) use store::{ETHERNET_HEADER, PAGE, Store, XDP_HEADROOM};

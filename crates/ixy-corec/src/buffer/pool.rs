@@ -25,7 +25,13 @@ pub struct Pool(Arc<Store>);
 impl Pool {
     /// Starts from the default settings.
     pub fn builder() -> PoolBuilder {
-        PoolBuilder { mtu: 1500, headroom: 128, buffers: 8192, large_buffers: 0 }
+        PoolBuilder {
+            mtu: 1500,
+            headroom: 128,
+            buffers: 8192,
+            large_buffers: 0,
+            page_aligned: false,
+        }
     }
 
     /// The longest payload of the pool's ports. The Ethernet header and two VLAN tags are on top.
@@ -82,6 +88,7 @@ pub struct PoolBuilder {
     headroom: usize,
     buffers: usize,
     large_buffers: usize,
+    page_aligned: bool,
 }
 
 impl PoolBuilder {
@@ -108,6 +115,12 @@ impl PoolBuilder {
         Self { large_buffers, ..self }
     }
 
+    /// Whether each buffer starts a 4 KiB page, as AF_XDP's zero-copy mode needs. That takes more
+    /// memory, and a headroom of at least 256. Default off.
+    pub fn page_aligned(self, page_aligned: bool) -> Self {
+        Self { page_aligned, ..self }
+    }
+
     /// Allocates the pool, on hugepages if the machine has some reserved.
     ///
     /// # Errors
@@ -117,7 +130,13 @@ impl PoolBuilder {
         within("an MTU", self.mtu, 68..=9216)?;
         within("a headroom", self.headroom, 0..=1024)?;
         within("a buffer count", self.buffers, 1..=2_000_000)?;
-        let store = Store::new(self.mtu, self.headroom, self.buffers, self.large_buffers)?;
+        let store = Store::new(
+            self.mtu,
+            self.headroom,
+            self.buffers,
+            self.large_buffers,
+            self.page_aligned,
+        )?;
         Ok(Pool(Arc::new(store)))
     }
 }

@@ -16,6 +16,9 @@ pub(crate) const ETHERNET_HEADER: usize = 14;
 const VLAN_TAG: usize = 4;
 const CRC: usize = 4;
 const CACHE_LINE: usize = 64;
+pub(crate) const PAGE: usize = 4096;
+/// What Linux leaves free in front of a frame that it receives for AF_XDP.
+pub(crate) const XDP_HEADROOM: usize = 256;
 /// The largest IPv6 packet behind a header and two tags.
 const LARGE_FRAME: usize = 65_535 + 40 + ETHERNET_HEADER + 2 * VLAN_TAG;
 
@@ -42,11 +45,20 @@ unsafe impl Send for Store {}
 unsafe impl Sync for Store {}
 
 impl Store {
-    pub(super) fn new(mtu: usize, headroom: usize, small: usize, large: usize) -> Result<Self> {
+    pub(super) fn new(
+        mtu: usize,
+        headroom: usize,
+        small: usize,
+        large: usize,
+        page_aligned: bool,
+    ) -> Result<Self> {
+        let headroom = if page_aligned { headroom.max(XDP_HEADROOM) } else { headroom };
         let headroom = headroom.next_multiple_of(CACHE_LINE);
         // An odd number of lines, so that the frames' headers use every cache set.
         let stride_for = |len: usize| ((headroom + len).div_ceil(CACHE_LINE) | 1) * CACHE_LINE;
         let (stride, large_stride) = (stride_for(device_len(mtu)), stride_for(LARGE_FRAME));
+        let whole_pages = (headroom + device_len(mtu)).next_multiple_of(PAGE);
+        let stride = if page_aligned { whole_pages } else { stride };
         let large_start = small.saturating_mul(stride);
         let len = large_start.saturating_add(large.saturating_mul(large_stride));
         if u32::try_from(len).is_err() {
@@ -94,6 +106,11 @@ impl Store {
 
     pub fn headroom(&self) -> usize {
         self.headroom
+    }
+
+    /// Whether each ordinary buffer starts a page, and has at least [`XDP_HEADROOM`].
+    pub fn is_page_aligned(&self) -> bool {
+        self.stride.is_multiple_of(PAGE)
     }
 
     pub fn capacity(&self) -> usize {
