@@ -15,6 +15,7 @@ use crate::{Pool, Port, PortConfig, PortName, Result};
 /// |---|---|
 /// | `0000:03:00.0`, `03:00.0` | An 82599 or X710 through VFIO |
 /// | `af_packet:eth0`, `af_xdp:eth0` | A Linux interface |
+/// | `tap:NAME` | A TAP interface: the way to and from the kernel's stack |
 /// | `emu:82599`, `emu:x710` | The real driver on the software NIC, stepped by a shared thread |
 /// | `PREFIX:...` | A kind that the program has added with [`add_port_kind`](crate::add_port_kind) |
 ///
@@ -73,8 +74,18 @@ impl Target {
         Ok(Self::Live(name))
     }
 
-    pub fn is_af_packet(&self) -> bool {
-        matches!(self, Self::Live(name) if name.label.starts_with("af_packet:"))
+    pub fn receives_coalesced_frames(&self) -> bool {
+        let is_kernel = |label: &str| label.starts_with("af_packet:") || label.starts_with("tap:");
+        matches!(self, Self::Live(name) if is_kernel(&name.label))
+    }
+
+    /// The buffers that it needs besides those of its rings, and whether they should start pages.
+    pub fn pool_needs(&self, config: &PortConfig) -> (usize, bool) {
+        match self {
+            Self::Live(name) => name.pool_needs(config),
+            #[cfg(feature = "emu")]
+            _ => (0, false),
+        }
     }
 
     #[cfg(feature = "cli")]

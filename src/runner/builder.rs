@@ -9,6 +9,7 @@ use super::placement;
 use super::poll::Poll;
 use super::port_choice::{Opener, PortChoice};
 use super::steer::{Balancing, Steer};
+use crate::port::Target;
 use crate::transmit::WINDOW;
 use crate::{Batch, Pool, Port, PortConfig, Result, invalid};
 
@@ -346,7 +347,7 @@ impl RunnerBuilder {
     }
 
     /// A pool that cannot run dry while handlers keep no more than their spare buffers.
-    pub(super) fn pool(&self, has_af_packet: bool) -> Result<Pool> {
+    pub(super) fn pool(&self, targets: &[Target]) -> Result<Pool> {
         let (config, ports) = (self.config(), self.ports.len());
         let workers = self.worker_count();
         // A worker has a batch to receive with, and for each port one to sort into, one for single
@@ -356,18 +357,21 @@ impl RunnerBuilder {
         let needed = ports * config.buffers() + batches * Batch::buffers(self.burst);
         let held = self.balancing.as_ref().map_or(0, |it| workers * it.buffers(self.burst));
         let needed = (needed + held + waiting * self.burst).saturating_add(self.spare_buffers);
-        let buffers = self.buffers.unwrap_or(needed);
+        let needs: Vec<_> = targets.iter().map(|target| target.pool_needs(&config)).collect();
+        let extra: usize = needs.iter().map(|&(buffers, _)| buffers).sum();
+        let buffers = self.buffers.unwrap_or(needed.saturating_add(extra));
         if buffers < needed {
             let cause = format!("{buffers} buffers are too few for these rings and workers");
             return Err(
                 invalid("pool", cause).with_remedy(format_args!("give it {needed} or more"))
             );
         }
-        let mut pool = Pool::builder().mtu(self.mtu).buffers(buffers);
+        let page_aligned = needs.iter().any(|&(_, page_aligned)| page_aligned);
+        let mut pool = Pool::builder().mtu(self.mtu).buffers(buffers).page_aligned(page_aligned);
         if let Some(headroom) = self.headroom {
             pool = pool.headroom(headroom);
         }
-        if has_af_packet && config.coalesced {
+        if config.coalesced && targets.iter().any(Target::receives_coalesced_frames) {
             pool = pool.large_buffers(workers * self.burst * 4);
         }
         pool.build()

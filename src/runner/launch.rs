@@ -14,7 +14,7 @@ use super::shared::{Clock, Seat, Shared};
 use super::steer::{Balancing, Board, Drains};
 use super::worker::Worker;
 use super::{placement, port_choice};
-use crate::port::{Simulation, Supply, Target};
+use crate::port::{Simulation, Supply};
 use crate::transmit::{PatientTx, Resequencer};
 use crate::{Pool, Port, PortControl, Result};
 
@@ -54,16 +54,10 @@ impl RunnerBuilder {
     pub fn open(self) -> Result<Runner> {
         self.check()?;
         let targets = port_choice::targets(&self.ports)?;
-        let pool = self.pool(targets.iter().any(Target::is_af_packet))?;
+        let pool = self.pool(&targets)?;
         let opened = port_choice::open_all(&self.ports, targets, &pool, &self.config())?;
         let (ports, simulations): (Vec<_>, _) = opened.into_iter().unzip();
         let controls: Vec<_> = ports.iter().map(Port::control).collect();
-        for port in controls.iter().filter(|port| port.mtu() < pool.mtu()) {
-            let (name, mtu, wanted) = (port.name(), port.mtu(), pool.mtu());
-            tracing::warn!(
-                "{name}: its MTU of {mtu} is below the run's {wanted}, so longer frames cannot leave by it"
-            );
-        }
         Ok(Runner { settings: self, pool, ports, controls, simulations })
     }
 }

@@ -1,9 +1,11 @@
 //! What is particular to AF_PACKET.
 
-use std::net::IpAddr;
+use std::io::{Read, Write};
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use ixy_nf::Pool;
+use ixy_nf::packet::Packet;
 use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::rig::*;
@@ -94,20 +96,43 @@ fn a_frame_that_overflows_its_block_is_counted_and_never_delivered_in_part() {
 }
 
 #[test]
-fn in_a_tunnel_checksums_are_finished_and_coalesced_frames_are_counted() {
+fn a_frame_that_is_coalesced_inside_a_tunnel_on_any_port_arrives_as_its_segments() {
     isolated(|| {
-        const VXLAN_HEADER: usize = 8;
         let pair = Pair::addressed("");
-        let inner = IpAddr::from([198, 51, 100, 1]);
-        pair.far.run("ip link add tunnel up type vxlan id 1 remote 192.0.2.1 dstport 4789");
-        pair.far.run("ip address add 198.51.100.2/24 dev tunnel");
-        pair.far.run("ip neighbour add 198.51.100.1 lladdr 02:00:00:00:00:01 dev tunnel");
-        let near = End::open(&pair.near, "af_packet:eth0,udp=4789");
-        send_coalesced(&pair, inner);
-        pair.client(inner, 7).send(b"inner").unwrap();
-        let outer = checked_payload(&near.receive());
-        assert_eq!(checked_payload(&outer[VXLAN_HEADER..]), b"inner");
-        assert_eq!(near.control.counters().rx_dropped.get("rx_offload"), 1);
+        let inner = pair.tunnel_from_far(9999);
+        let near = End::open(&pair.near, "af_packet:eth0,udp=9999");
+        for chunk in send_coalesced(&pair, inner).chunks(SEGMENT) {
+            assert_eq!(checked_payload(&checked_payload(&near.receive())[VXLAN_HEADER..]), chunk);
+        }
+    });
+}
+
+#[test]
+fn tcp_on_loopback_is_cut_to_the_mtu_of_the_pool() {
+    isolated(|| {
+        let (namespace, sent) = (Namespace::new(), pattern(200_000));
+        let listener = namespace.enter(|| TcpListener::bind("127.0.0.1:80")).unwrap();
+        let end = End::open(&namespace, "af_packet:lo,tcp=80");
+        let mut client = namespace.enter(|| TcpStream::connect("127.0.0.1:80")).unwrap();
+        let mut server = listener.accept().unwrap().0;
+        std::thread::scope(|scope| {
+            scope.spawn(|| client.write_all(&sent).unwrap());
+            server.read_exact(&mut vec![0; sent.len()]).unwrap();
+        });
+        let (mut seen, mut start) = (Vec::<u8>::new(), None);
+        while seen.len() < sent.len() {
+            let frame = end.receive();
+            let packet = Packet::parse(&frame[..]).unwrap();
+            assert!(frame.len() <= 1514 && packet.transport_checksum_is_valid());
+            let tcp = packet.tcp().unwrap();
+            // The SYN takes a number, and a slow machine makes the sender repeat itself.
+            let offset =
+                tcp.sequence().wrapping_sub(*start.get_or_insert(tcp.sequence().wrapping_add(1)));
+            if let Some(repeated) = seen.len().checked_sub(offset as usize) {
+                seen.extend(tcp.payload().iter().skip(repeated));
+            }
+        }
+        assert!(seen == sent);
     });
 }
 

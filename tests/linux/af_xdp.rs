@@ -1,9 +1,12 @@
 //! What is particular to AF_XDP.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
+use ixy_nf::Pool;
 use nix::sys::signal::Signal;
 
 use crate::af_packet::{expect_segments, send_coalesced};
@@ -15,9 +18,7 @@ use crate::support::{isolated_as_root, spawn, wait_until};
 fn every_queue_of_the_interface_is_bound() {
     isolated_as_root(|| {
         let pair = Pair::addressed("numrxqueues 4 numtxqueues 4");
-        for side in [&pair.near, &pair.far] {
-            side.run("ethtool -L eth0 rx 4 tx 4");
-        }
+        set_queues(&pair, 4);
         pair.far.ping(ipv4(1)).unwrap();
         for rx_queues in [1, 3] {
             let (pool, config) = (pool(), config(|config| config.rx_queues = rx_queues));
@@ -32,6 +33,89 @@ fn every_queue_of_the_interface_is_bound() {
             });
             assert_eq!(batch.iter().map(|frame| frame[42]).collect::<BTreeSet<_>>().len(), 60);
             assert!(port.control().counters().rx_queue_packets.iter().all(|&frames| frames > 0));
+        }
+    });
+}
+
+/// Sends 60 flows to port 7 until a round of them has come in, and returns how many frames that has.
+fn frames_of_sixty_flows(pair: &Pair, near: &End, is_enough: impl Fn(usize) -> bool) -> usize {
+    let (mut batch, mut frames) = (near.pool.batch(64), 0);
+    wait_until("enough of the flows arrive", || {
+        (0..60).for_each(|flow| _ = pair.client(ipv4(1), 7).send(&[flow]).unwrap());
+        batch.clear();
+        while near.rx.wait(Duration::from_millis(50)).unwrap() && batch.len() < 64 {
+            near.rx.recv(&mut batch).unwrap();
+        }
+        frames = batch.len();
+        is_enough(frames)
+    });
+    frames
+}
+
+fn set_queues(pair: &Pair, queues: usize) {
+    for side in [&pair.near, &pair.far] {
+        side.run(&format!("ethtool -L eth0 rx {queues} tx {queues}"));
+    }
+}
+
+#[test]
+fn queues_that_are_added_are_bound_and_frames_that_missed_them_are_counted() {
+    isolated_as_root(|| {
+        let pair = Pair::addressed("numrxqueues 4 numtxqueues 4");
+        set_queues(&pair, 1);
+        pair.far.ping(ipv4(1)).unwrap();
+        let near = End::open(&pair.near, "af_xdp:eth0,udp=7");
+        near.expect_idle();
+        set_queues(&pair, 4);
+        let rounds = Cell::new(0);
+        frames_of_sixty_flows(&pair, &near, |frames| {
+            rounds.set(rounds.get() + 1);
+            frames == 60
+        });
+        assert!(near.control.describe().ends_with("queues bound: 4"));
+        near.control.stop().unwrap();
+        let counters = near.control.counters();
+        assert_eq!(counters.rx_packets + counters.rx_dropped.total(), 60 * rounds.get());
+    });
+}
+
+#[test]
+fn only_the_chosen_queues_are_taken_from_the_kernel() {
+    isolated_as_root(|| {
+        let pair = Pair::addressed("numrxqueues 4 numtxqueues 4");
+        set_queues(&pair, 4);
+        pair.far.ping(ipv4(1)).unwrap();
+        let near = End::open(&pair.near, "af_xdp:eth0,udp=7,queues=3+1");
+        assert!(near.control.describe().ends_with("queues bound: 2"));
+        assert!(frames_of_sixty_flows(&pair, &near, |frames| frames > 0) < 60);
+        assert_eq!(near.control.counters().rx_dropped.total(), 0);
+    });
+}
+
+#[test]
+fn frames_of_every_mtu_pass_both_ways_in_every_kind_of_pool() {
+    isolated_as_root(|| {
+        for mtu in [2000, 3000, 3818, 3819, 9000] {
+            let pair = Pair::silent(&format!("mtu {mtu}"));
+            let builder = Pool::builder().mtu(mtu).buffers(512);
+            let pools = [builder.clone().headroom(0), builder.page_aligned(true)];
+            for (pool, mode) in pools.into_iter().zip(["best", "generic"]) {
+                let (pool, config) = (pool.build().unwrap(), config(|_| ()));
+                let name = format!("af_xdp:eth0,mode={mode}");
+                let mut near = End::try_open(&pair.near, &name, &pool, &config).unwrap();
+                let mut far = End::try_open(&pair.far, "af_packet:eth0", &pool, &config).unwrap();
+                assert_eq!(near.control.describe().contains("multi-buffer"), mtu > 3818);
+                for number in 0..100 {
+                    let sent = frame(number, mtu + 14 - number as usize % 2 * 1900);
+                    far.send(&sent);
+                    let received = near.receive();
+                    near.batch.push(received).unwrap();
+                    near.flush();
+                    assert!(far.receive()[..] == sent, "frame {number} of {mtu}, {mode}");
+                }
+                drop((near, far));
+                assert_eq!(pool.available(), pool.capacity());
+            }
         }
     });
 }
@@ -120,10 +204,8 @@ fn every_buffer_of_the_pool_can_be_sent_and_comes_back() {
     isolated_as_root(|| {
         let pair = Pair::silent("");
         let (mut near, far) = pair.ends("af_xdp:eth0");
-        let mut frames: Vec<_> =
+        let frames: Vec<_> =
             (0..).map_while(|number| near.pool.frame_from(&frame(number, 60)).ok()).collect();
-        // One that cannot be lent to the kernel is sent from a copy.
-        frames.truncate(frames.len() - 8);
         for frame in frames {
             let number = number_of(&frame);
             near.batch.push(frame).unwrap();

@@ -5,10 +5,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ixy_nf::ErrorKind;
+use nix::sys::signal::Signal;
 
 use crate::rig::*;
-use crate::support::netns::{DEADLINE, ipv4, ipv6, pattern};
-use crate::support::{wait_until, while_frozen};
+use crate::support::netns::{DEADLINE, Namespace, ipv4, ipv6, pattern};
+use crate::support::{spawn, wait_until, while_frozen};
 
 on_each_kind!(
     frames_pass_unchanged_and_our_own_are_not_seen,
@@ -18,7 +19,13 @@ on_each_kind!(
     each_frame_is_delivered_or_counted,
     an_empty_pool_loses_nothing_silently,
     flows_are_selected_and_the_kernel_keeps_working,
+    exceptions_stay_with_the_kernel_in_both_directions,
+    protocols_and_addresses_are_selected,
     checksums_are_finished,
+    checksums_inside_a_tunnel_are_finished,
+    a_frame_is_dated_by_its_arrival_and_not_by_the_poll,
+    the_interface_may_be_renamed_while_frames_are_sent,
+    an_interface_that_has_been_away_fails_the_port,
     the_link_may_go_down_come_back_and_vanish,
     a_stop_wakes_sleepers_and_a_reset_keeps_the_ids,
     promiscuous_mode_and_buffers_are_given_back,
@@ -176,10 +183,7 @@ fn flows_are_selected_and_the_kernel_keeps_working(name: &str) {
         pair.far.ping(address).unwrap();
         pair.far.tcp_echo(&pair.near, address, 100_000).unwrap();
     }
-    let changed = |mut frame: Vec<u8>, at: usize, value: u8| {
-        frame[at] = value;
-        frame
-    };
+    let changed = |frame, at, value| patched(frame, at, &[value]);
     let (mut wanted, mut unwanted) = (vec![frame(1, 60)], vec![changed(frame(1, 60), 13, 0xb6)]);
     for (ipv6, protocol_at) in [(false, 23), (true, 20)] {
         let to = |port| udp_frame(ipv6, 7, port, &[0; 30]);
@@ -196,6 +200,109 @@ fn flows_are_selected_and_the_kernel_keeps_working(name: &str) {
     ]);
     unwanted.iter().chain(&wanted).for_each(|frame| far.send(frame));
     wanted.iter().for_each(|frame| assert_eq!(&near.receive()[..], frame));
+}
+
+fn exceptions_stay_with_the_kernel_in_both_directions(name: &str) {
+    let pair = Pair::silent("");
+    pair.far.disable_offloads("eth0");
+    let except = "except_tcp=22+179,except_udp=53,except_protocol=89,except_ethertype=0x0806,\
+                  except_address=198.51.100.0/25+2001:db8:0:0:8000::/65";
+    let (near, mut far) = pair.ends(&format!("{name},{except}"));
+    let (mut wanted, mut unwanted) = (vec![frame(1, 60)], vec![patched(frame(1, 60), 12, &[8, 6])]);
+    for (ipv6, protocol_at) in [(false, 23), (true, 20)] {
+        let of = |protocol, from, to| {
+            patched(udp_frame(ipv6, from, to, &[0; 30]), protocol_at, &[protocol])
+        };
+        wanted.extend([of(6, 23, 53), of(17, 22, 179), of(1, 22, 53)]);
+        unwanted.extend([of(6, 22, 9), of(6, 9, 22), of(6, 179, 9), of(17, 53, 9), of(89, 1, 1)]);
+        unwanted.push(tagged(&of(6, 22, 9), &[0x88a8_0001, 0x8100_0002]));
+    }
+    let [ipv4, ipv6] = [false, true].map(|ipv6| udp_frame(ipv6, 1, 1, &[0; 30]));
+    for at in [26, 30] {
+        wanted.push(patched(ipv4.clone(), at, &[198, 51, 100, 128]));
+        unwanted.push(tagged(&patched(ipv4.clone(), at, &[198, 51, 100, 127]), &[0x8100_0001]));
+    }
+    for at in [22, 38] {
+        wanted.push(patched(ipv6.clone(), at + 8, &[0x7f]));
+        unwanted.push(patched(ipv6.clone(), at + 8, &[0x80]));
+    }
+    unwanted.iter().chain(&wanted).for_each(|frame| far.send(frame));
+    wanted.iter().for_each(|frame| assert_eq!(&near.receive()[..], frame));
+}
+
+fn protocols_and_addresses_are_selected(name: &str) {
+    let pair = Pair::silent("");
+    // As many of the longest flows as the two lists hold.
+    let hosts = |count| (0..count).map(|host| format!("+2001:db8:1::{host}")).collect::<String>();
+    let flows = format!("protocol=47,address=2001:db8::2{}", hosts(14));
+    let (near, mut far) = pair.ends(&format!("{name},{flows},except_address=::1{}", hosts(15)));
+    let [ipv4, ipv6] = [false, true].map(|ipv6| udp_frame(ipv6, 1, 1, &[0; 30]));
+    let wanted = [patched(ipv4.clone(), 23, &[47]), ipv6.clone()];
+    let excepted = patched(ipv6.clone(), 38, &1_u128.to_be_bytes());
+    let unwanted = [frame(1, 60), ipv4, patched(ipv6, 37, &[3]), excepted];
+    unwanted.iter().chain(&wanted).for_each(|frame| far.send(frame));
+    wanted.iter().for_each(|frame| assert_eq!(&near.receive()[..], frame));
+}
+
+fn checksums_inside_a_tunnel_are_finished(name: &str) {
+    let pair = Pair::addressed("");
+    let inner = pair.tunnel_from_far(4789);
+    let near = End::open(&pair.near, &format!("{name},udp=4789"));
+    pair.client(inner, 7).send(b"inner").unwrap();
+    assert_eq!(checked_payload(&checked_payload(&near.receive())[VXLAN_HEADER..]), b"inner");
+}
+
+fn a_frame_is_dated_by_its_arrival_and_not_by_the_poll(name: &str) {
+    const ERROR: Duration = Duration::from_millis(1);
+    let pair = Pair::silent("");
+    let near = End::try_open(&pair.near, name, &pool(), &config(|c| c.timestamps = true)).unwrap();
+    let mut far = End::open(&pair.far, "af_packet:eth0");
+    let before = Instant::now();
+    far.send(&frame(0, 60));
+    wait_until("the frame is in the ring", || near.rx.backlog() > 0);
+    let after = Instant::now();
+    thread::sleep(30 * ERROR);
+    let arrival = near.receive().arrival().unwrap();
+    // Not every kernel lets an XDP program leave a stamp. The lab has one that does.
+    if name.starts_with("af_xdp") && near.control.describe().contains("no kernel time stamps") {
+        return assert!((after + 30 * ERROR..Instant::now()).contains(&arrival));
+    }
+    assert!((before - ERROR..after + ERROR).contains(&arrival), "{before:?} {arrival:?} {after:?}");
+}
+
+fn the_interface_may_be_renamed_while_frames_are_sent(name: &str) {
+    let pair = Pair::silent("");
+    let (mut near, mut far) = pair.ends(name);
+    thread::scope(|scope| {
+        let renaming = scope.spawn(|| {
+            pair.near.run("ip link set eth0 down");
+            (0..10)
+                .for_each(|n| _ = pair.near.run(&format!("ip link set eth{n} name eth{}", n + 1)));
+        });
+        while !renaming.is_finished() {
+            near.control.check().unwrap();
+            near.send(&frame(0, 60));
+        }
+    });
+    pair.near.run("ip link set eth10 up");
+    pair.near.wait_for_link("eth10");
+    pair.far.wait_for_link("eth0");
+    far.send(&frame(1, 60));
+    assert_eq!(number_of(&near.receive()), 1);
+}
+
+fn an_interface_that_has_been_away_fails_the_port(name: &str) {
+    let (pair, away) = (Pair::silent(""), Namespace::new());
+    let arguments = format!("{name} --poll interrupt");
+    let mut forwarder = spawn(&mut example_in(&pair.near, "", "forwarder", &arguments));
+    forwarder.wait_for("running");
+    // Paused, it cannot see that the interface is missing for a moment.
+    forwarder.signal(Signal::SIGSTOP);
+    pair.near.run(&format!("ip link set eth0 netns {}", away.path()));
+    away.run(&format!("ip link set eth0 netns {}", pair.near.path()));
+    pair.near.run("ip link set eth0 up");
+    forwarder.signal(Signal::SIGCONT);
+    assert!(forwarder.wait().error().contains("back in this network namespace"));
 }
 
 fn checksums_are_finished(name: &str) {

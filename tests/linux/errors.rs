@@ -14,7 +14,7 @@ fn expect(result: ixy_nf::Result<End>, kind: ErrorKind, words: &str) {
 #[test]
 fn bad_names_and_settings_are_refused() {
     isolated(|| {
-        use ErrorKind::{InvalidInput, NotFound, Unsupported};
+        use ErrorKind::{InvalidInput, NotFound};
         let pair = Pair::silent("");
         let many_flows = format!("af_packet:eth0,udp=1{}", "+1".repeat(16));
         for (name, kind, words) in [
@@ -34,6 +34,14 @@ fn bad_names_and_settings_are_refused() {
             ("af_packet:eth0,block=5000", InvalidInput, "choose a power of two"),
             ("af_packet:eth0,block_timeout=0", InvalidInput, "from 1 to 1000"),
             ("af_packet:eth0,block=4096,batching=adaptive", InvalidInput, "`batching=blocks`"),
+            ("af_packet:eth0,except_tcp=9-8", InvalidInput, "put the lower port first"),
+            ("af_packet:eth0,except_address=192.0.2.1/24", InvalidInput, "addresses and networks"),
+            ("af_packet:eth0,protocol=256", InvalidInput, "protocol numbers"),
+            ("af_xdp:eth0,queues=3-1", InvalidInput, "a list of queues"),
+            ("af_xdp:eth0,queues=0+1024", InvalidInput, "choose queues below 1024"),
+            ("tap:", InvalidInput, "use 1 to 15 bytes"),
+            ("tap:tap%d", InvalidInput, "and no `%`"),
+            ("tap:tap0,udp=7", InvalidInput, "takes none"),
             (&many_flows, InvalidInput, "join ports into ranges"),
         ] {
             expect(End::try_open(&pair.near, name, &pool(), &config(|_| ())), kind, words);
@@ -41,11 +49,6 @@ fn bad_names_and_settings_are_refused() {
         let two_queues = config(|config| config.rx_queues = 2);
         let open = |name| End::try_open(&pair.near, name, &pool(), &two_queues);
         expect(open("af_packet:eth0,batching=adaptive"), InvalidInput, "share one");
-        expect(open("af_xdp:eth0"), Unsupported, "ethtool -L eth0 combined 2");
-
-        let jumbo = Pool::builder().mtu(9000).buffers(64).build().unwrap();
-        let opened = End::try_open(&pair.near, "af_xdp:eth0", &jumbo, &config(|_| ()));
-        expect(opened, Unsupported, "an MTU of 9000 does not fit the one page");
     });
 }
 
@@ -54,8 +57,33 @@ fn an_interface_without_ethernet_is_refused() {
     isolated_as_root(|| {
         let pair = Pair::silent("");
         pair.near.run("ip tuntap add tunnel mode tun");
-        let opened = End::try_open(&pair.near, "af_packet:tunnel", &pool(), &config(|_| ()));
-        expect(opened, ErrorKind::Unsupported, "does not carry Ethernet");
+        for name in ["af_packet:tunnel", "af_xdp:tunnel", "tap:tunnel"] {
+            let opened = End::try_open(&pair.near, name, &pool(), &config(|_| ()));
+            expect(opened, ErrorKind::Unsupported, "does not carry Ethernet");
+        }
+    });
+}
+
+#[test]
+fn a_tap_port_needs_a_tap_interface_to_itself() {
+    isolated_as_root(|| {
+        let pair = Pair::silent("");
+        let open = |name| End::try_open(&pair.near, name, &pool(), &config(|_| ()));
+        expect(open("tap:eth0"), ErrorKind::Unsupported, "open it as `af_packet:`");
+        let _first = open("tap:tap0").unwrap();
+        expect(open("tap:tap0"), ErrorKind::InUse, "another program has it open");
+    });
+}
+
+#[test]
+fn af_xdp_needs_the_queues_that_it_is_asked_for() {
+    isolated_as_root(|| {
+        let pair = Pair::silent("");
+        let open = |name, queues| {
+            End::try_open(&pair.near, name, &pool(), &config(|config| config.rx_queues = queues))
+        };
+        expect(open("af_xdp:eth0", 2), ErrorKind::Unsupported, "ethtool -L eth0 combined 2");
+        expect(open("af_xdp:eth0,queues=0+7", 1), ErrorKind::NotFound, "has no queue 7");
     });
 }
 
@@ -78,6 +106,7 @@ fn missing_capabilities_and_a_low_memlock_limit_are_named() {
         let pair = Pair::silent("");
         for (limits, port, words) in [
             ("-net_raw", "af_packet", "needs CAP_NET_RAW; run as root, or `setcap cap_net_raw+ep"),
+            ("-net_admin", "tap", "needs CAP_NET_ADMIN; run as root, or first `ip tuntap add"),
             ("-bpf,-sys_admin", "af_xdp", "`setcap cap_bpf,cap_net_admin,cap_net_raw+ep"),
             (
                 "-ipc_lock prlimit --memlock=65536",
@@ -85,8 +114,11 @@ fn missing_capabilities_and_a_low_memlock_limit_are_named() {
                 "the limit is 64 KiB; raise it with `ulimit -l`",
             ),
         ] {
-            let (wrapper, arguments) =
-                (format!("setpriv --bounding-set {limits}"), format!("{port}:eth0 --duration 0.1"));
+            let name = if port == "tap" { "tap0" } else { "eth0" };
+            let (wrapper, arguments) = (
+                format!("setpriv --bounding-set {limits}"),
+                format!("{port}:{name} --duration 0.1"),
+            );
             let finished = run(&mut example_in(&pair.near, &wrapper, "forwarder", &arguments));
             assert!(finished.error().contains(words), "{}", finished.error());
         }
@@ -98,7 +130,7 @@ fn af_xdp_works_with_the_capabilities_that_the_message_names() {
     isolated_as_root(|| {
         let pair = Pair::silent("");
         let wrapper = "setpriv --bounding-set -all,+bpf,+net_admin,+net_raw,+ipc_lock";
-        let arguments = "af_xdp:eth0,udp=7 --duration 0.01 --json";
+        let arguments = "af_xdp:eth0,udp=7,except_address=2001:db8::/48 --duration 0.01 --json";
         run(&mut example_in(&pair.near, wrapper, "forwarder", arguments)).json();
     });
 }

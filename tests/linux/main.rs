@@ -9,4 +9,5 @@ mod operating;
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;
+mod tap;
 mod udp;

@@ -10,6 +10,8 @@ use ixy_nf::{Batch, Frame, Pool, PortConfig, PortControl, Result, RxQueue, TxQue
 use crate::support::netns::{self, DEADLINE, Namespace, pattern};
 use crate::support::{example, isolated, isolated_as_root, wait_until};
 
+pub const VXLAN_HEADER: usize = 8;
+
 /// Makes a test for each way to open an interface. `body` takes the port's name.
 macro_rules! on_each_kind {
     ($($body:ident),* $(,)?) => {$(
@@ -68,6 +70,15 @@ impl Pair {
     /// The port under test, and a plain one at the far end.
     pub fn ends(&self, name: &str) -> (End, End) {
         (End::open(&self.near, name), End::open(&self.far, "af_packet:eth0"))
+    }
+
+    /// Gives the far end a VXLAN tunnel to this UDP port of the near one. Returns an address in it.
+    pub fn tunnel_from_far(&self, port: u16) -> IpAddr {
+        self.far
+            .run(&format!("ip link add tunnel up type vxlan id 1 remote 192.0.2.1 dstport {port}"));
+        self.far.run("ip address add 198.51.100.2/24 dev tunnel");
+        self.far.run("ip neighbour add 198.51.100.1 lladdr 02:00:00:00:00:01 dev tunnel");
+        [198, 51, 100, 1].into()
     }
 
     /// A socket at the far end, connected to this port of `address`.
@@ -156,6 +167,12 @@ pub fn number_of(frame: &[u8]) -> u32 {
 pub fn tagged(frame: &[u8], tags: &[u32]) -> Vec<u8> {
     let tags = tags.iter().flat_map(|tag| tag.to_be_bytes());
     frame[..12].iter().copied().chain(tags).chain(frame[12..].iter().copied()).collect()
+}
+
+/// `frame` with `bytes` written over it at an offset.
+pub fn patched(mut frame: Vec<u8>, at: usize, bytes: &[u8]) -> Vec<u8> {
+    frame[at..][..bytes.len()].copy_from_slice(bytes);
+    frame
 }
 
 /// A broadcast frame from host 2 to host 1.

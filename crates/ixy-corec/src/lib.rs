@@ -19,7 +19,7 @@ pub use buffer::{Batch, Checksum, Destination, Frame, FrameMut, FrameRef, Pool, 
 pub use bus::{Caller, Device, pci};
 pub use drivers::{
     AfPacketConfig, AfXdpConfig, Arrivals, Batching, CustomPort, Flow, PortName, add_port_kind,
-    open_af_packet, open_af_xdp, open_custom, open_device, open_pci,
+    open_af_packet, open_af_xdp, open_custom, open_device, open_pci, open_tap,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use port::{

@@ -1,5 +1,7 @@
 //! Cutting a coalesced frame into wire-sized ones, as a NIC's segmentation offload does.
 
+use std::ops::Range;
+
 use crate::bytes::{get, read_u16, read_u32, write, write_u16};
 use crate::checksum::Sum;
 use crate::ip::{v4, v6};
@@ -76,7 +78,7 @@ impl<'a> Segments<'a> {
 
     /// The length of frame `index`. None is longer than the first.
     pub fn frame_len(&self, index: usize) -> usize {
-        self.headers_len() + self.payload(index).len()
+        self.headers_len() + self.joined_payload(index..index.saturating_add(1)).len()
     }
 
     fn headers_len(&self) -> usize {
@@ -86,10 +88,6 @@ impl<'a> Segments<'a> {
         }
     }
 
-    fn payload(&self, index: usize) -> &'a [u8] {
-        self.payload.chunks(self.size).nth(index).unwrap_or_default()
-    }
-
     /// Writes frame `index` with finished checksums, and returns its length.
     ///
     /// # Panics
@@ -97,17 +95,67 @@ impl<'a> Segments<'a> {
     /// If `out` is shorter than [`frame_len`](Self::frame_len).
     pub fn write(&self, index: usize, out: &mut [u8]) -> usize {
         let out = &mut out[..self.frame_len(index)];
-        self.write_headers(out);
-        out[self.headers_len()..].copy_from_slice(self.payload(index));
-        let mut packet = renumber(out, self.layout, index);
-        if packet.protocol() == TCP {
-            self.adjust_tcp(index, packet.payload_mut());
-        }
-        packet.fill_transport_checksum();
+        self.write_joined(index..index.saturating_add(1), out).fill_transport_checksum();
         if let Some(outer) = self.outer {
             fill_tunnel_checksum(renumber(out, outer, index));
         }
         out.len()
+    }
+
+    /// The length of the coalesced frame that [`write_run`](Self::write_run) makes of these segments,
+    /// and its segment size. `None` if they are none, too long for IP, or in a tunnel other than UDP.
+    pub fn run_layout(&self, run: Range<usize>) -> Option<(usize, usize)> {
+        (!run.is_empty() && run.end <= self.count()).then_some(())?;
+        let (shared, network) = match self.outer {
+            None => (self.headers_len(), self.layout.network),
+            Some(outer) if outer.protocol == UDP => {
+                (outer.transport + udp::HEADER_LEN, outer.network)
+            }
+            Some(_) => return None,
+        };
+        let repeated = self.headers_len() - shared;
+        let len = shared + run.len() * repeated + self.joined_payload(run).len();
+        (len - network <= u16::MAX.into()).then_some((len, repeated + self.size))
+    }
+
+    /// Writes some of the segments as one frame that is still coalesced, and whose TCP or UDP
+    /// checksum is still to be filled in. Cutting that up gives the segments.
+    ///
+    /// From a tunnel it is a UDP frame with a finished inner frame in each datagram. Linux and NICs
+    /// can cut that up without knowing of the tunnel.
+    ///
+    /// # Panics
+    ///
+    /// Unless `out` has the length that [`run_layout`](Self::run_layout) gives.
+    pub fn write_run(&self, run: Range<usize>, out: &mut [u8]) {
+        let (len, size) = self.run_layout(run.clone()).expect("the segments fit one frame");
+        assert_eq!(out.len(), len, "the frame has another length");
+        let Some(outer) = self.outer else {
+            self.write_joined(run, out);
+            return;
+        };
+        // Backwards, so that each frame overwrites the outer headers of the one after it.
+        for index in run.clone().rev() {
+            let frame = &mut out[(index - run.start) * size..][..self.frame_len(index)];
+            self.write_joined(index..index + 1, frame).fill_transport_checksum();
+        }
+        renumber(out, outer, run.start);
+    }
+
+    fn joined_payload(&self, run: Range<usize>) -> &'a [u8] {
+        let at = |index: usize| index.saturating_mul(self.size).min(self.payload.len());
+        &self.payload[at(run.start)..at(run.end)]
+    }
+
+    /// Fills `out` with the headers and the payloads of `run`, and sets right the innermost headers.
+    fn write_joined<'b>(&self, run: Range<usize>, out: &'b mut [u8]) -> Packet<&'b mut [u8]> {
+        self.write_headers(out);
+        out[self.headers_len()..].copy_from_slice(self.joined_payload(run.clone()));
+        let mut packet = renumber(out, self.layout, run.start);
+        if packet.protocol() == TCP {
+            self.adjust_tcp(run, packet.payload_mut());
+        }
+        packet
     }
 
     fn write_headers(&self, out: &mut [u8]) {
@@ -123,14 +171,14 @@ impl<'a> Segments<'a> {
         }
     }
 
-    fn adjust_tcp(&self, index: usize, header: &mut [u8]) {
-        let skipped = index.wrapping_mul(self.size) as u32;
+    fn adjust_tcp(&self, run: Range<usize>, header: &mut [u8]) {
+        let skipped = run.start.wrapping_mul(self.size) as u32;
         let sequence = read_u32(header, tcp::SEQUENCE).wrapping_add(skipped);
         write(header, tcp::SEQUENCE, sequence.to_be_bytes());
-        if index > 0 {
+        if run.start > 0 {
             header[tcp::FLAGS] &= !tcp_flags::CWR;
         }
-        if index < self.count() - 1 {
+        if run.end < self.count() {
             header[tcp::FLAGS] &= !(tcp_flags::FIN | tcp_flags::PSH);
         }
     }

@@ -32,6 +32,10 @@ struct Arguments {
     /// The TAP interface at the other end of the wire; without one the wire is silent.
     #[arg(long, value_name = "NAME")]
     tap: Option<String>,
+    /// The most frames a second on the wire. They are then dropped if they find no descriptor,
+    /// instead of waiting for one.
+    #[arg(long, value_name = "PPS", value_parser = clap::value_parser!(u64).range(1..))]
+    rate: Option<u64>,
     /// The address in the EEPROM.
     #[arg(long, value_parser = parse_address, default_value = "02:00:00:00:00:01")]
     mac: [u8; 6],
@@ -65,6 +69,9 @@ fn build(arguments: &Arguments) -> Result<Nic> {
     }
     if let Some(id) = arguments.device_id {
         builder = builder.device_id(id);
+    }
+    if let Some(rate) = arguments.rate {
+        builder = builder.rate(rate);
     }
     if arguments.trace.is_some() {
         builder = builder.trace();

@@ -16,6 +16,8 @@ mod table;
 mod virtio;
 
 pub use custom::{Arrivals, CustomPort, open_custom};
-pub use linux::{AfPacketConfig, AfXdpConfig, Batching, Flow, open_af_packet, open_af_xdp};
+pub use linux::{
+    AfPacketConfig, AfXdpConfig, Batching, Flow, open_af_packet, open_af_xdp, open_tap,
+};
 pub use name::PortName;
 pub use table::{add_port_kind, open_device, open_pci};

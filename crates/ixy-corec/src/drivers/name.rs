@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 /// assert_eq!((name.target(), block), ("eth0", Some(4096)));
 /// # Ok::<(), ixy_corec::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct PortName {
     /// What stands before the options.
     pub label: String,

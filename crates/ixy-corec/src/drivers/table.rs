@@ -20,6 +20,7 @@ const DRIVERS: &[Opens] = &[
     Opens::Named { usage: "memif:SOCKET", open: memif::open },
     #[cfg(feature = "virtio")]
     Opens::Named { usage: "virtio_user:SOCKET", open: virtio::open_user },
+    Opens::Named { usage: "tap:NAME", open: linux::open_tap_by_name },
     Opens::Named { usage: "emu:82599 or emu:x710", open: refuse_software_nic },
 ];
 

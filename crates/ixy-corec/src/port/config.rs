@@ -25,7 +25,8 @@ pub struct PortConfig {
     /// Deliver the coalesced frames and unfinished checksums of Linux interfaces as they are,
     /// instead of as wire-sized frames. Default off.
     pub coalesced: bool,
-    /// Note when each frame arrived, which costs a clock read per batch. Default off.
+    /// Note when each frame arrived, which costs a clock read per batch. AF_PACKET and AF_XDP ports
+    /// have the kernel's time for each frame, and other ports that of the receive. Default off.
     pub timestamps: bool,
     /// Hash each frame, and spread flows over the queues. With several queues, `None` stands for
     /// [`Rss::default`].

@@ -146,9 +146,14 @@ impl PortState {
         self.mtu.load(Relaxed)
     }
 
-    /// Notes the device's MTU. The port's is never above the pool's.
+    /// Notes the device's MTU. The port's is never above the pool's, and a lower one is warned of.
     pub fn set_mtu(&self, mtu: usize) {
-        self.mtu.store(mtu.min(self.pool.mtu()), Relaxed);
+        let (name, pool) = (&self.name, self.pool.mtu());
+        if self.mtu.swap(mtu.min(pool), Relaxed) != mtu && mtu < pool {
+            tracing::warn!(
+                "{name}: its MTU of {mtu} is below the pool's {pool}, so longer frames cannot leave by it"
+            );
+        }
     }
 
     #[inline]

@@ -23,6 +23,18 @@ fn written(segments: Segments<'_>) -> Vec<Vec<u8>> {
     (0..segments.count()).map(write).collect()
 }
 
+/// The same, by way of coalesced frames of up to `per_run` segments.
+fn written_in_runs(segments: Segments<'_>, per_run: usize) -> Vec<Vec<u8>> {
+    let write = |first: usize| {
+        let run = first..segments.count().min(first + per_run);
+        let (len, size) = segments.run_layout(run.clone()).unwrap();
+        let mut out = vec![0xee; len];
+        segments.write_run(run, &mut out);
+        written(Segments::new(&out, size).unwrap())
+    };
+    (0..segments.count()).step_by(per_run).flat_map(write).collect()
+}
+
 /// The frames that etherparse builds for each part of the payload.
 fn expected_segments(sample: &Sample, size: usize) -> Vec<Vec<u8>> {
     let segment = |(index, part): (usize, &[u8])| Sample {
@@ -87,7 +99,10 @@ proptest! {
             udp.write(&mut frame, &[&header[..], inner].concat()).unwrap();
             frame
         };
-        let frames = written(Segments::in_tunnel(&geneve(&sample.frame()), Tunnel::Geneve, size).unwrap());
+        let tunnelled = geneve(&sample.frame());
+        let segments = Segments::in_tunnel(&tunnelled, Tunnel::Geneve, size).unwrap();
+        let frames = written(segments);
+        assert_eq!(written_in_runs(segments, 3), frames);
         assert_eq!(frames, expected.iter().map(geneve).collect::<Vec<_>>());
     }
 }
@@ -119,6 +134,9 @@ fn big_tcp_is_cut_with_or_without_its_jumbo_header() {
             frame.splice(54..54, [6, 0, 0xc2, 4, 0, 2, 0x4a, 0x18]);
         }
         assert!(written(Segments::new(&frame, 1400).unwrap()) == expected_segments(&sample, 1400));
+        let segments = Segments::new(&frame, 1400).unwrap();
+        assert!(written_in_runs(segments, 46) == written(segments));
+        assert!(segments.run_layout(0..47).is_none());
         assert!(Segments::new(&frame, 70_000).is_none());
     }
 }

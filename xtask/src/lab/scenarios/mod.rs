@@ -4,6 +4,7 @@ mod kmod;
 mod steering;
 mod stock;
 mod vfio;
+mod xdp;
 
 use anyhow::Result;
 
@@ -69,6 +70,8 @@ pub const SCENARIOS: &[Scenario] = &[
         programs: steering::PROGRAMS,
         run: |lab| steering::run(lab, "x710", "i40e"),
     },
+    Scenario { name: "xdp/6.1", programs: xdp::PROGRAMS, run: xdp::run_on_6_1 },
+    Scenario { name: "xdp/6.12", programs: xdp::PROGRAMS, run: xdp::run_on_6_12 },
     Scenario {
         name: "kmod/6.1",
         programs: kmod::PROGRAMS,

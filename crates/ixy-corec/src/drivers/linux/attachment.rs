@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use super::interface::Interface;
 use crate::port::PortState;
@@ -11,18 +10,13 @@ use crate::{Pool, PortConfig, Result};
 pub(super) struct Attachment {
     pub port: Arc<PortState>,
     pub interface: Interface,
-    /// Counts the kernel's notices about any link. Each may have left an error on our sockets.
-    pub notices: AtomicU64,
 }
 
 impl Attachment {
     pub fn open(kind: &str, name: &str, pool: &Pool, config: &PortConfig) -> Result<Arc<Self>> {
-        let label = format!("{kind}:{name}");
-        config.validate(&label)?;
-        config.refuse_card_features(&label)?;
-        let port = Arc::new(PortState::new(&label, pool, config)?);
-        let interface = Interface::open(label, name)?;
-        Ok(Arc::new(Self { port, interface, notices: AtomicU64::new(0) }))
+        let port = new_port(kind, name, pool, config)?;
+        let interface = Interface::open(port.name.clone(), name)?;
+        Ok(Arc::new(Self { port, interface }))
     }
 
     /// Whether frames can leave. The last notice may be on its way, so "down" is asked again.
@@ -30,14 +24,6 @@ impl Attachment {
         self.health.check()?;
         let ask = || self.interface.is_running().inspect_err(|error| self.fail(error.clone()));
         Ok(self.link().up || ask()?)
-    }
-
-    /// Asks the kernel about the interface.
-    pub fn refresh(&self) -> Result<()> {
-        self.set_mac_address(self.interface.mac_address()?);
-        self.set_mtu(self.interface.mtu()?);
-        self.set_link(self.interface.link()?);
-        Ok(())
     }
 }
 
@@ -47,4 +33,16 @@ impl Deref for Attachment {
     fn deref(&self) -> &PortState {
         &self.port
     }
+}
+
+pub(super) fn new_port(
+    kind: &str,
+    name: &str,
+    pool: &Pool,
+    config: &PortConfig,
+) -> Result<Arc<PortState>> {
+    let label = format!("{kind}:{name}");
+    config.validate(&label)?;
+    config.refuse_card_features(&label)?;
+    PortState::new(&label, pool, config).map(Arc::new)
 }

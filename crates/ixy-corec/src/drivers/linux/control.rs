@@ -1,18 +1,13 @@
 //! The control plane that AF_PACKET and AF_XDP ports have in common.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-use nix::errno::Errno;
-use nix::sys::socket::{
-    self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
-};
 
 use super::attachment::Attachment;
+use super::cause;
+use super::news::News;
 use crate::drivers::listed::{ListedQueue, Source};
-use crate::port::{Driver, Filters, PortParts, RxBackend, Traits, TxBackend, Watch};
+use crate::port::{Driver, Filters, PortParts, RxBackend, Traits, TxBackend};
 use crate::{
     Capabilities, Counters, Error, ErrorKind, FlowRule, MacAddress, Port, PortConfig, Result, Rss,
 };
@@ -31,8 +26,12 @@ pub(super) trait Sockets: Send + Sync + 'static {
     /// Brings the port's counters up to date with the kernel's.
     fn count(&self);
 
-    /// Does, on the port's thread, what a queue has asked for.
-    fn attend(&self) {}
+    /// Whether the frames that the NIC has had no room for count as the port's.
+    fn answers_for_the_nic(&self) -> bool;
+
+    /// Looks after the sockets, on the port's thread. It also takes the error that a link leaves
+    /// on them when it goes down, which would keep workers awake.
+    fn attend(&self) -> Result<()>;
 
     /// Lets queued frames leave, and counts those that do not.
     fn flush(&self) {}
@@ -42,7 +41,10 @@ struct Control<S: Sockets> {
     queues: Vec<Arc<ListedQueue<S::Source>>>,
     sockets: Arc<S>,
     state: Arc<Attachment>,
-    notices: OwnedFd,
+    news: News,
+    /// The NIC's count of missed frames when it was last read, if that is the port's business.
+    missed: Option<u64>,
+    is_receiving: bool,
     /// The addresses that we have asked for; `None` is all. The kernel counts repeated requests.
     memberships: BTreeSet<Option<MacAddress>>,
 }
@@ -55,38 +57,50 @@ pub(super) fn start<S: Sockets>(
     sources: Vec<S::Source>,
     tx: Vec<Box<dyn TxBackend>>,
 ) -> Result<Port> {
-    let (port, mtu, ours) = (state.port.clone(), state.interface.mtu()?, state.pool.mtu());
-    if mtu > ours {
-        let name = &port.name;
-        tracing::warn!(
-            "{name}: its MTU is {mtu}, and frames over the pool's {ours} will be dropped"
-        );
-    }
-    let cannot_watch = |error| Error::os(&port.name, "watch the link", error);
-    let notices = link_notices().map_err(cannot_watch)?;
-    let watch = Watch { events: notices.try_clone().map_err(cannot_watch)?, interval: None };
-
+    let port = state.port.clone();
+    let (news, watch) = News::subscribe(&port.name)?;
     let queue = |(number, source)| ListedQueue::new(&port, number, config, source);
     let queues: Vec<_> = sources.into_iter().enumerate().map(queue).collect();
     let rx = queues.iter().map(|queue| queue.clone() as Arc<dyn RxBackend>).collect();
     let capabilities = sockets.capabilities();
     let traits = Traits { capabilities, numa_node: None, outlives_stop: true };
     let filters = Filters { promiscuous: config.promiscuous, addresses: Vec::new() };
-    let mut control = Control { queues, sockets, state, notices, memberships: BTreeSet::new() };
+    let memberships = BTreeSet::new();
+    let mut control =
+        Control { queues, sockets, state, news, missed: None, is_receiving: false, memberships };
     control.set_filters(&filters)?;
-    control.sockets.set_receiving(true)?;
+    control.start_receiving()?;
     let driver = Box::new(control);
     Port::new(PortParts { state: port, traits, driver, filters, watch: Some(watch), rx, tx })
 }
 
-fn link_notices() -> std::io::Result<OwnedFd> {
-    let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
-    let notices = socket::socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
-    socket::bind(notices.as_raw_fd(), &NetlinkAddr::new(0, libc::RTMGRP_LINK as u32))?;
-    Ok(notices)
-}
-
 impl<S: Sockets> Control<S> {
+    fn start_receiving(&mut self) -> Result<()> {
+        self.sockets.set_receiving(true)?;
+        let interface = &self.state.interface;
+        self.missed = self.sockets.answers_for_the_nic().then(|| interface.missed()).flatten();
+        self.is_receiving = true;
+        Ok(())
+    }
+
+    fn count(&mut self) {
+        self.sockets.count();
+        if let Some(before) = self.missed.filter(|_| self.is_receiving)
+            && let Some(now) = self.state.interface.missed()
+        {
+            self.state.drop_rx(cause::RX_MISSED, now.saturating_sub(before));
+            self.missed = Some(now);
+        }
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        let interface = &self.state.interface;
+        self.state.set_mac_address(interface.mac_address()?);
+        self.news.note_mtu(&self.state, interface.mtu()?);
+        self.state.set_link(interface.link()?);
+        Ok(())
+    }
+
     fn belongs_to_the_kernel(&self, what: &str, option: &str) -> Error {
         Error::new(ErrorKind::Unsupported, &self.state.name, format!("the kernel sets its {what}"))
             .with_remedy(format_args!("use `ethtool {option}`"))
@@ -100,17 +114,13 @@ impl<S: Sockets> Driver for Control<S> {
     }
 
     fn inspect(&mut self) -> Result<()> {
-        // Asking afresh is simpler than reading the notices, and survives their loss.
-        let discard = || socket::recv(self.notices.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT);
-        while matches!(discard(), Ok(_) | Err(Errno::ENOBUFS)) {
-            self.state.notices.fetch_add(1, Relaxed);
-        }
-        self.sockets.attend();
-        self.state.refresh()
+        self.news.discard();
+        self.refresh()?;
+        self.sockets.attend()
     }
 
     fn counters(&mut self) -> Counters {
-        self.sockets.count();
+        self.count();
         self.state.counters()
     }
 
@@ -127,6 +137,8 @@ impl<S: Sockets> Driver for Control<S> {
     }
 
     fn stop_receiving(&mut self) -> Result<()> {
+        self.count();
+        self.is_receiving = false;
         self.sockets.set_receiving(false)
     }
 
@@ -138,8 +150,8 @@ impl<S: Sockets> Driver for Control<S> {
 
     fn restart(&mut self) -> Result<()> {
         self.stop(true)?;
-        self.state.refresh()?;
-        self.sockets.set_receiving(true)?;
+        self.refresh()?;
+        self.start_receiving()?;
         self.state.recover();
         Ok(())
     }

@@ -1,20 +1,16 @@
 //! A network interface, known by its index, so that it may be renamed.
-#![allow(unsafe_code)]
 
-use std::ffi::c_char;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
+use super::request::{Command, Request};
 use super::sys::{Plain, Socket};
-use crate::{Error, ErrorKind, Link, MacAddress, Result};
+use crate::{Error, ErrorKind, MacAddress, Result};
 
-// From `linux/ethtool.h`.
-const GET_SETTINGS: u32 = 0x01;
-const GET_DRIVER: u32 = 0x03;
-const GET_CHANNELS: u32 = 0x3c;
-
-/// Room for the answer to any of those commands.
-type EthtoolAnswer = [u32; 64];
+/// How long a rename may take on a busy machine.
+const RENAME_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(super) struct Interface {
     /// The port's name, such as `af_packet:eth0`.
@@ -24,7 +20,7 @@ pub(super) struct Interface {
     pub index: u32,
     /// Receives nothing. It carries our queries and holds our address filters, which the kernel
     /// therefore undoes however the process ends.
-    socket: Socket,
+    pub socket: Socket,
 }
 
 impl Interface {
@@ -40,72 +36,34 @@ impl Interface {
             _ => Error::os(&port, "open a packet socket", errno),
         })?;
         let interface = Self { label: port, device: name.to_owned(), index, socket };
-        if ![libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&interface.address()?.sa_family) {
-            let cause = "the interface does not carry Ethernet frames";
-            return Err(Error::new(ErrorKind::Unsupported, &interface.label, cause)
-                .with_remedy("use an Ethernet, veth or TAP interface"));
-        }
-        Ok(interface)
+        let bound = interface.socket.bind(interface.packet_address(0));
+        bound.map_err(|errno| interface.error("open a packet socket", errno))?;
+        interface.mac_address().map(|_| interface)
     }
 
     pub fn error(&self, action: &str, errno: Errno) -> Error {
         match errno {
-            Errno::ENODEV | Errno::ENXIO => {
-                Error::new(ErrorKind::DeviceGone, &self.label, "the interface has vanished")
-                    .with_remedy("open the port again when it is back")
-            }
+            Errno::ENODEV | Errno::ENXIO => vanished(&self.label),
             _ => Error::os(&self.label, action, errno),
         }
     }
 
     pub fn mac_address(&self) -> Result<MacAddress> {
-        let address = self.address()?;
-        Ok(MacAddress(std::array::from_fn(|index| address.sa_data[index].to_ne_bytes()[0])))
-    }
-
-    fn address(&self) -> Result<libc::sockaddr> {
-        // SAFETY: this request fills in this member.
-        self.query(libc::SIOCGIFHWADDR).map(|answer| unsafe { answer.ifr_ifru.ifru_hwaddr })
+        let address = self.query(Command::GetHardwareAddress)?.mac_address();
+        address.ok_or_else(|| not_ethernet(&self.label))
     }
 
     pub fn mtu(&self) -> Result<usize> {
-        // SAFETY: this request fills in this member.
-        self.query(libc::SIOCGIFMTU).map(|answer| unsafe { answer.ifr_ifru.ifru_mtu } as usize)
+        Ok(self.query(Command::GetMtu)?.number())
     }
 
     pub fn has_ipv4_address(&self) -> bool {
-        self.query(libc::SIOCGIFADDR).is_ok()
+        self.query(Command::GetIpv4Address).is_ok()
     }
 
     /// Whether the interface is up and has a carrier.
     pub fn is_running(&self) -> Result<bool> {
-        // SAFETY: this request fills in this member.
-        let flags = unsafe { self.query(libc::SIOCGIFFLAGS)?.ifr_ifru.ifru_flags };
-        Ok(i32::from(flags) & libc::IFF_RUNNING != 0)
-    }
-
-    pub fn link(&self) -> Result<Link> {
-        let up = self.is_running()?;
-        // `struct ethtool_cmd` has the two halves of the speed in its words 3 and 7.
-        let half =
-            |word: u32| u32::from(u16::from_ne_bytes([0, 1].map(|at| word.to_ne_bytes()[at])));
-        let speed = self.ethtool(GET_SETTINGS).map(|words| half(words[7]) << 16 | half(words[3]));
-        Ok(Link { up, speed: speed.filter(|&speed| up && speed != 0 && speed != u32::MAX) })
-    }
-
-    pub fn driver(&self) -> Option<String> {
-        let words = self.ethtool(GET_DRIVER)?;
-        let name = words[1..9].iter().flat_map(|word| word.to_ne_bytes());
-        Some(name.take_while(|&byte| byte != 0).map(char::from).collect())
-    }
-
-    /// The receive and the transmit queues in use.
-    pub fn queues(&self) -> (usize, usize) {
-        let [.., rx, tx, _other, combined] = match self.ethtool(GET_CHANNELS) {
-            Some(words) => *words.first_chunk::<9>().expect("the answer is longer"),
-            None => [0; 9],
-        };
-        ((rx + combined).max(1) as usize, (tx + combined).max(1) as usize)
+        Ok(self.query(Command::GetFlags)?.flags() & libc::IFF_RUNNING != 0)
     }
 
     /// Adds or removes a wish for frames to `address`, or with `None` for all frames.
@@ -137,36 +95,47 @@ impl Interface {
         }
     }
 
-    /// `None` if the driver has no answer.
-    fn ethtool(&self, command: u32) -> Option<EthtoolAnswer> {
-        let mut answer: EthtoolAnswer = [0; _];
-        answer[0] = command;
-        let mut request = self.named_request().ok()?;
-        request.ifr_ifru.ifru_data = answer.as_mut_ptr().cast::<c_char>();
-        self.ioctl(libc::SIOCETHTOOL, &mut request).ok().map(|()| answer)
+    fn query(&self, command: Command) -> Result<Request> {
+        let answer = self.by_name(|request| request.submit(&self.socket, command));
+        answer.map_err(|errno| self.error("query the interface", errno))
     }
 
-    fn query(&self, command: libc::c_ulong) -> Result<libc::ifreq> {
-        let ask = || {
-            let mut request = self.named_request()?;
-            self.ioctl(command, &mut request).map(|()| request)
-        };
-        // A rename between the two calls looks like a removal, but only once.
-        ask().or_else(|_| ask()).map_err(|errno| self.error("query the interface", errno))
+    /// Calls `ask` with a request that holds the present name, again if that changes meanwhile.
+    pub fn by_name<T>(&self, mut ask: impl FnMut(Request) -> nix::Result<T>) -> nix::Result<T> {
+        let deadline = Instant::now() + RENAME_DEADLINE;
+        loop {
+            let request = self.named_request()?;
+            let answer = ask(request);
+            // For some milliseconds of a rename, the kernel finds the interface under neither name.
+            let is_sound = !matches!(answer, Err(Errno::ENODEV))
+                && self.named_request()?.name() == request.name();
+            if is_sound || Instant::now() >= deadline {
+                return answer;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
-    fn named_request(&self) -> nix::Result<libc::ifreq> {
-        // SAFETY: zero is valid for each of its integers and pointers.
-        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-        request.ifr_ifru.ifru_ifindex = self.index as i32;
-        self.ioctl(libc::SIOCGIFNAME, &mut request).map(|()| request)
+    fn named_request(&self) -> nix::Result<Request> {
+        // An interface that has left the namespace may return with the same index. But the kernel
+        // has then unbound all our sockets, this one too.
+        if self.socket.bound_interface()? != self.index {
+            return Err(Errno::ENODEV);
+        }
+        Request::empty().with_number(self.index as usize).submit(&self.socket, Command::GetName)
     }
+}
 
-    fn ioctl(&self, command: libc::c_ulong, request: &mut libc::ifreq) -> nix::Result<()> {
-        // SAFETY: each command in this file takes an `ifreq`, and the only one that follows a
-        // pointer in it gets one to a live `EthtoolAnswer`.
-        Errno::result(unsafe { libc::ioctl(self.socket.raw(), command as _, request) }).map(drop)
-    }
+pub(super) fn vanished(port: &str) -> Error {
+    Error::new(ErrorKind::DeviceGone, port, "the interface has vanished")
+        .with_remedy("open the port again when it is back in this network namespace")
+}
+
+pub(super) fn not_ethernet(port: &str) -> Error {
+    let cause = "the interface does not carry Ethernet frames, which are all that a port knows";
+    Error::new(ErrorKind::Unsupported, port, cause).with_remedy(
+        "use an Ethernet, veth or TAP interface, and let the kernel route between the two",
+    )
 }
 
 pub(super) fn missing_capability(port: &str, cause: &str) -> Error {

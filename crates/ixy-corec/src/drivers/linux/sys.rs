@@ -6,10 +6,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use std::{io, mem};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
+use nix::time::ClockId;
+
+use crate::buffer::Entry;
 
 /// A C structure that the kernel copies in or out.
 ///
@@ -91,6 +95,15 @@ impl Socket {
         Errno::result(unsafe { libc::bind(self.raw(), address, len) }).map(drop)
     }
 
+    /// The index of the interface that a packet socket is bound to.
+    pub fn bound_interface(&self) -> nix::Result<u32> {
+        let mut address = libc::sockaddr_ll::zeroed();
+        let (target, mut len) = ((&raw mut address).cast(), size_of_val(&address) as u32);
+        // SAFETY: the kernel writes at most `len` bytes, and any bytes make a valid address.
+        Errno::result(unsafe { libc::getsockname(self.raw(), target, &mut len) })?;
+        Ok(address.sll_ifindex.cast_unsigned())
+    }
+
     /// Takes the pending error, which would keep `poll` from blocking.
     pub fn clear_error(&self) {
         let _ = self.get::<u32>(libc::SOL_SOCKET, libc::SO_ERROR);
@@ -111,10 +124,33 @@ impl AsFd for Socket {
     }
 }
 
-/// A ring that the kernel shares with us. It keeps its socket open.
+/// Memory that the kernel writes frames to. A socket's ring keeps the socket open.
 pub(super) struct SharedMemory(MmapRaw);
 
 impl SharedMemory {
+    /// Memory for [`read_from`](Self::read_from). Its pages are allocated as they are first used.
+    pub fn anonymous(len: usize) -> io::Result<Self> {
+        MmapOptions::new().len(len).map_anon().map(|memory| Self(memory.into()))
+    }
+
+    /// Reads up to `len` bytes to `offset`, which must be inside, and says how many there were.
+    ///
+    /// # Safety
+    ///
+    /// No slice of these bytes is alive.
+    pub unsafe fn read_from(
+        &self,
+        fd: BorrowedFd,
+        offset: usize,
+        len: usize,
+    ) -> nix::Result<usize> {
+        assert!(offset <= self.0.len() && len <= self.0.len() - offset);
+        // SAFETY: the range is mapped, and by the caller's promise others only peek at it.
+        let read =
+            unsafe { libc::read(fd.as_raw_fd(), self.0.as_mut_ptr().add(offset).cast(), len) };
+        Errno::result(read).map(|read| read as usize)
+    }
+
     /// The word at `offset`, which must be aligned and inside.
     #[inline]
     pub fn word(&self, offset: usize) -> &AtomicU32 {
@@ -147,6 +183,17 @@ impl SharedMemory {
         // SAFETY: the range is mapped, and by the caller's promise nobody writes to it.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(offset), len) }
     }
+}
+
+/// What one of the kernel's clocks read, in nanoseconds, when arrival times were zero.
+pub(super) fn clock_origin(clock: ClockId) -> u64 {
+    let sample = |_| {
+        let before = Entry::now();
+        let time = clock.now().map_or(0, |time| Duration::from(time).as_nanos() as u64);
+        (Entry::now() - before, time.wrapping_sub(before))
+    };
+    // The quickest of several is one that was not interrupted.
+    (0..4).map(sample).min().map_or(0, |(_, origin)| origin)
 }
 
 pub(super) fn page_size() -> usize {

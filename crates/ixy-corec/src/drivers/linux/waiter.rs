@@ -1,49 +1,38 @@
 //! The descriptor on which workers sleep until one of a queue's sockets has a frame.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use super::attachment::Attachment;
-use super::sys::Socket;
-use crate::Result;
+use crate::port::PortState;
+use crate::{Error, Result};
 
 pub(super) struct Waiter {
     epoll: Epoll,
-    /// The sockets join `epoll` on the first `arm`, since that costs the kernel time on each frame.
-    watching: AtomicBool,
-    notices_seen: AtomicU64,
+    /// How many sockets have joined `epoll`. They do so only when somebody wants to sleep, since it
+    /// costs the kernel time on each frame.
+    watched: AtomicUsize,
 }
 
 impl Waiter {
-    pub fn new(state: &Attachment, queue: usize) -> Result<Self> {
+    pub fn new(port: &PortState, queue: usize) -> Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
-            .and_then(|epoll| epoll.add(&state.bells[queue], readable()).map(|()| epoll))
-            .map_err(|errno| state.interface.error("make a descriptor to wait on", errno))?;
-        Ok(Self { epoll, watching: AtomicBool::new(false), notices_seen: AtomicU64::new(0) })
+            .and_then(|epoll| epoll.add(&port.bells[queue], readable()).map(|()| epoll))
+            .map_err(|errno| Error::os(&port.name, "make a descriptor to wait on", errno))?;
+        Ok(Self { epoll, watched: AtomicUsize::new(0) })
     }
 
-    /// The sockets are readable while one of their frames has not been released.
-    pub fn arm<'a>(
-        &self,
-        state: &Attachment,
-        sockets: impl Iterator<Item = &'a Socket> + Clone,
-    ) -> Result<()> {
-        if !self.watching.load(Acquire) {
-            for socket in sockets.clone() {
-                match self.epoll.add(socket, readable()) {
-                    Ok(()) | Err(Errno::EEXIST) => {}
-                    Err(errno) => return Err(state.interface.error("watch a socket", errno)),
-                }
+    /// The sockets are readable while one of their frames has not been released. From one call to
+    /// the next they may grow in number, but keep their order.
+    pub fn arm(&self, port: &PortState, sockets: impl Iterator<Item = impl AsFd>) -> Result<()> {
+        for (index, socket) in sockets.enumerate().skip(self.watched.load(Acquire)) {
+            match self.epoll.add(socket, readable()) {
+                Ok(()) | Err(Errno::EEXIST) => _ = self.watched.fetch_max(index + 1, AcqRel),
+                Err(errno) => return Err(Error::os(&port.name, "watch a socket", errno)),
             }
-            self.watching.store(true, Release);
-        }
-        let notices = state.notices.load(Relaxed);
-        if self.notices_seen.swap(notices, Relaxed) != notices || !state.link().up {
-            sockets.for_each(Socket::clear_error);
         }
         Ok(())
     }

@@ -17,6 +17,8 @@ pub const RING: usize = 2048;
 pub enum Program {
     Ours,
     Testpmd,
+    /// Linux's own, which works on the hosts' core.
+    Bridge,
 }
 
 /// How the hosts' interfaces are set. With their default offloads testpmd carries no TCP.
@@ -32,6 +34,7 @@ impl Program {
         match self {
             Self::Ours => "ixy-nf",
             Self::Testpmd => "dpdk-testpmd",
+            Self::Bridge => "Linux bridge",
         }
     }
 }
@@ -54,7 +57,7 @@ pub struct Setup {
 }
 
 pub struct Contender {
-    process: Child,
+    process: Option<Child>,
     pub chain: Chain,
 }
 
@@ -73,10 +76,18 @@ impl Contender {
                 chain.middle.run(&format!("ethtool -K {interface} tso off"));
             }
         }
+        if setup.program == Program::Bridge {
+            chain.middle.run("ip link add name bridge up type bridge");
+            for interface in ["left", "right"] {
+                chain.middle.run(&format!("ip link set {interface} master bridge"));
+            }
+            chain.left.ping(ipv4(2))?;
+            return Ok(Self { process: None, chain });
+        }
         let mut command = command(&chain, setup, core)?;
         // testpmd runs until its input ends.
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let contender = Self { process: command.spawn()?, chain };
+        let contender = Self { process: Some(command.spawn()?), chain };
         contender
             .chain
             .left
@@ -87,27 +98,29 @@ impl Contender {
 
     /// Runs `work` while the forwarder runs.
     pub fn running<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        kill(self.pid(), Signal::SIGCONT)?;
+        self.pid().map(|pid| kill(pid, Signal::SIGCONT)).transpose()?;
         let result = work();
         self.pause().and(result)
     }
 
     fn pause(&self) -> Result<()> {
-        kill(self.pid(), Signal::SIGSTOP)?;
-        let status = waitpid(self.pid(), Some(WaitPidFlag::WUNTRACED))?;
+        let Some(pid) = self.pid() else { return Ok(()) };
+        kill(pid, Signal::SIGSTOP)?;
+        let status = waitpid(pid, Some(WaitPidFlag::WUNTRACED))?;
         ensure!(matches!(status, WaitStatus::Stopped(..)), "a forwarder has ended: {status:?}");
         Ok(())
     }
 
-    fn pid(&self) -> Pid {
-        Pid::from_raw(self.process.id() as i32)
+    fn pid(&self) -> Option<Pid> {
+        self.process.as_ref().map(|process| Pid::from_raw(process.id() as i32))
     }
 }
 
 impl Drop for Contender {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        if let Some(process) = &mut self.process {
+            let _ = (process.kill(), process.wait());
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Our forwarder against `dpdk-testpmd`, on Linux interfaces between namespaces of our own.
+//! Our forwarder against `dpdk-testpmd` and the Linux bridge, between namespaces of our own.
 
 mod contender;
 #[path = "../../../../../tests/support/netns.rs"]
@@ -13,11 +13,12 @@ use ixy_experiments::{Table, cores, interleaved, interleaved_medians, median, pi
 use ixy_nf::{cli, handler_fn};
 
 use self::contender::{Contender, Hosts, Program, Setup};
+use self::netns::ipv4;
 
 /// Compares forwarders on AF_PACKET and AF_XDP. Needs root, two cores and dpdk-testpmd.
 #[derive(Parser)]
 struct Options {
-    /// Without one, both parts run
+    /// Without one, all parts run
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -28,6 +29,8 @@ enum Part {
     Tcp,
     /// The CPU time for each 64-byte packet
     Packets,
+    /// One TCP connection, plain and inside VXLAN, against the Linux bridge
+    Bridge,
     /// Our forwarder, in a process of its own so that it can be paused
     #[command(hide = true)]
     Forward(cli::Args),
@@ -50,8 +53,9 @@ fn tcp(core: usize) -> Result<()> {
         }
     }
     let contenders = start_all(&setups, core)?;
-    let rates =
-        interleaved_medians(ROUNDS, &contenders, |contender| traffic::tcp(contender, TIME))?;
+    let rates = interleaved_medians(ROUNDS, &contenders, |contender| {
+        traffic::tcp(contender, ipv4(2), TIME)
+    })?;
     let mut table = Table::new(["Forwarder", "Port", "Hosts", "TCP, Gbit/s"]);
     let mut theirs = 0.0;
     for (Setup { program, kind, hosts }, &rate) in setups.iter().zip(&rates) {
@@ -62,6 +66,28 @@ fn tcp(core: usize) -> Result<()> {
     }
     let ratio = rates[0] / theirs;
     println!("{table}\nAF_PACKET carries {ratio:.1} times the best of dpdk-testpmd (goal: 4).\n");
+    Ok(())
+}
+
+fn bridge(core: usize) -> Result<()> {
+    const ROUNDS: usize = 7;
+    const TIME: Duration = Duration::from_millis(300);
+    let setup = |program| Setup { program, kind: "af_packet", hosts: Hosts::Untouched };
+    let contenders = start_all(&[Program::Ours, Program::Bridge].map(setup), core)?;
+    for Contender { chain, .. } in &contenders {
+        for (host, own, peer) in [(&chain.left, 1, 2), (&chain.right, 2, 1)] {
+            let ends = format!("remote {} dev eth0 dstport 4789", ipv4(peer));
+            host.run(&format!("ip link add tunnel up type vxlan id 7 {ends}"));
+            host.run(&format!("ip address add 198.51.100.{own}/24 dev tunnel"));
+        }
+    }
+    let mut table = Table::new(["TCP, Gbit/s", "ixy-nf", "Linux bridge", "Ratio"]);
+    for (label, to) in [("Plain", ipv4(2)), ("In VXLAN", [198, 51, 100, 2].into())] {
+        let rates = interleaved_medians(ROUNDS, &contenders, |it| traffic::tcp(it, to, TIME))?;
+        let cells = [rates[0], rates[1], rates[0] / rates[1]].map(|cell| format!("{cell:.2}"));
+        table.row([label, &cells[0], &cells[1], &cells[2]]);
+    }
+    println!("{table}\nThe goal is a ratio of 0.5 in VXLAN.");
     Ok(())
 }
 
@@ -109,7 +135,8 @@ fn main() -> Result<()> {
         Some(Part::Forward(args)) => return forward(&args).map_err(|error| anyhow!(error)),
         Some(Part::Tcp) => &[tcp],
         Some(Part::Packets) => &[packets],
-        None => &[tcp, packets],
+        Some(Part::Bridge) => &[bridge],
+        None => &[tcp, packets, bridge],
     };
     ensure!(nix::unistd::geteuid().is_root(), "namespaces and AF_XDP need root");
     let cores = cores(2)?;

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{IoSliceMut, Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -16,10 +16,10 @@ use crate::contender::{Contender, RING};
 use crate::netns::{DEADLINE, ipv4};
 
 /// Gbit/s of one connection, with sender and receiver on the calling thread's core.
-pub fn tcp(contender: &Contender, time: Duration) -> Result<f64> {
+pub fn tcp(contender: &Contender, to: IpAddr, time: Duration) -> Result<f64> {
     let chain = &contender.chain;
     contender.running(|| {
-        let listener = chain.right.enter(|| TcpListener::bind((ipv4(2), 0)))?;
+        let listener = chain.right.enter(|| TcpListener::bind((to, 0)))?;
         let address = listener.local_addr()?;
         let mut sender = chain.left.enter(|| TcpStream::connect_timeout(&address, DEADLINE))?;
         let (mut receiver, _) = listener.accept()?;

@@ -2,16 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::{SOL_PACKET, tpacket_block_desc, tpacket_hdr_v1, tpacket2_hdr, tpacket3_hdr};
 use nix::errno::Errno;
 
-use super::virtio::VirtioHeader;
-use crate::drivers::linux::flows::IGNORE;
+use crate::drivers::linux::cause;
+use crate::drivers::linux::filter::IGNORE;
 use crate::drivers::linux::interface::Interface;
 use crate::drivers::linux::sys::{Plain, SharedMemory, Socket};
+use crate::drivers::linux::vnet::{Arrival, Glimpse, Stage, VirtioHeader};
 use crate::ring::Cursor;
 use crate::{Error, ErrorKind, Result};
 
@@ -21,6 +23,12 @@ pub(super) const OVERHEAD: usize = 160;
 const SLOT: usize = 1029 * 64;
 const SLOTS_PER_ALLOCATION: usize = 15;
 const ALLOCATION: usize = 1 << 20;
+
+/// BIG TCP coalesces up to this much. The kernel puts the start of such a frame in the slot, and all
+/// of it on the socket's queue.
+const LONGEST_FRAME: usize = 512 << 10;
+const STAGED_FRAMES: usize = 4;
+const QUEUE_BYTES: u32 = 32 << 20;
 
 /// More frames than any block holds.
 const FOLLOWING: u32 = (1 << 24) - 1;
@@ -44,6 +52,8 @@ pub(super) struct MappedRing {
     units: u64,
     /// Units given back since the start.
     released: AtomicU64,
+    /// The frames from the socket's queue, in the order of their slots.
+    overflow: Stage,
 }
 
 /// How far a ring has been read.
@@ -52,34 +62,29 @@ pub(super) struct Position {
     unit: u64,
     /// The next frame of the block, and how many follow it.
     within: Option<Place>,
+    /// How many frames before it were too long for their slots.
+    pub overflowed: u64,
 }
 
 impl Position {
     /// The words that it takes in a cursor.
-    pub const WORDS: usize = 2;
+    pub const WORDS: usize = 3;
 
-    /// That of a queue's ring number `ring`.
+    /// The one that starts at the cursor's word `at`.
     #[inline]
-    pub fn load(cursor: &Cursor, ring: usize) -> Self {
-        let (unit, place) = (cursor.get(ring * Self::WORDS), cursor.get(ring * Self::WORDS + 1));
+    pub fn load(cursor: &Cursor, at: usize) -> Self {
+        let [unit, place, overflowed] = [0, 1, 2].map(|word| cursor.get(at + word));
         let within = Place { offset: (place >> 24) as usize, following: place as u32 & FOLLOWING };
-        Self { unit, within: (place != 0).then_some(within) }
+        Self { unit, within: (place != 0).then_some(within), overflowed }
     }
 
     #[inline]
-    pub fn store(self, cursor: &Cursor, ring: usize) {
+    pub fn store(self, cursor: &Cursor, at: usize) {
         let word = |at: Place| (at.offset as u64) << 24 | u64::from(at.following & FOLLOWING);
-        cursor.set(ring * Self::WORDS, self.unit);
-        cursor.set(ring * Self::WORDS + 1, self.within.map_or(0, word));
+        cursor.set(at, self.unit);
+        cursor.set(at + 1, self.within.map_or(0, word));
+        cursor.set(at + 2, self.overflowed);
     }
-}
-
-/// What the lister needs to know of a coalesced frame.
-pub(super) struct Coalesced {
-    /// With its VLAN tag.
-    pub len: usize,
-    /// It has this many segments at most, and exactly so if its checksum is unfinished.
-    pub segments: u16,
 }
 
 /// Where a frame's header lies.
@@ -88,16 +93,6 @@ pub(super) struct Place {
     pub offset: usize,
     /// The frames behind this one in its unit.
     pub following: u32,
-}
-
-/// A frame as the kernel left it.
-pub(super) struct Arrival<'a> {
-    pub bytes: &'a [u8],
-    pub truncated: bool,
-    /// The outer VLAN tag, which the kernel takes out of the bytes.
-    pub tag: Option<[u8; 4]>,
-    pub work: VirtioHeader,
-    pub checksum_valid: bool,
 }
 
 impl MappedRing {
@@ -127,6 +122,10 @@ impl MappedRing {
             socket.set(SOL_PACKET, libc::PACKET_VERSION, version as u32)?;
             socket.set(SOL_PACKET, libc::PACKET_VNET_HDR, 1_u32)?;
             socket.set(SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, 1_u32)?;
+            socket.set(SOL_PACKET, libc::PACKET_COPY_THRESH, 1_u32)?;
+            // Without CAP_NET_ADMIN, `net.core.rmem_max` is the limit.
+            (socket.set(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, QUEUE_BYTES))
+                .or_else(|_| socket.set(libc::SOL_SOCKET, libc::SO_RCVBUF, QUEUE_BYTES))?;
             socket.set(SOL_PACKET, libc::PACKET_RX_RING, request)?;
             socket.bind(interface.packet_address(libc::ETH_P_ALL as u16)).map(|()| socket)
         };
@@ -140,7 +139,8 @@ impl MappedRing {
         })?;
         let memory = socket.map(0, len);
         let memory = memory.map_err(|error| Error::os(&interface.label, "map a ring", error))?;
-        Ok(Self { socket, memory, unit, units: units as u64, released: AtomicU64::new(0) })
+        let overflow = Stage::new(&interface.label, STAGED_FRAMES, LONGEST_FRAME)?;
+        Ok(Self { socket, memory, unit, units: units as u64, released: 0.into(), overflow })
     }
 
     /// Where a unit starts, and where its status word lies.
@@ -199,44 +199,41 @@ impl MappedRing {
         }
     }
 
-    /// Whether the frame at `offset` is coalesced. Unlike [`arrival`](Self::arrival), it may be
-    /// called on a unit that has gone back to the kernel, and then answers anything.
+    /// The frame at `offset`, and whether all of it is on the socket's queue instead. Unlike
+    /// [`arrival`](Self::arrival), it may be called on a unit that has gone back to the kernel, and
+    /// then answers anything.
     #[inline]
-    pub fn peek_coalesced(&self, offset: usize) -> Option<Coalesced> {
+    pub fn glimpse(&self, offset: usize) -> (Glimpse<'_>, bool) {
         macro_rules! fields {
-            ($header:ty) => {
-                [
-                    offset_of!($header, tp_status),
-                    offset_of!($header, tp_snaplen),
-                    offset_of!($header, tp_mac),
-                ]
-            };
+            ($header:ty: $($field:ident),*) => { [$(offset_of!($header, $field)),*] };
         }
-        let fields =
-            if self.unit == Unit::Frame { fields!(tpacket2_hdr) } else { fields!(tpacket3_hdr) };
-        let [status, len, mac] = fields.map(|field| self.memory.peek(offset + field));
+        let fields = match self.unit {
+            Unit::Frame => fields!(tpacket2_hdr: tp_status, tp_len, tp_snaplen, tp_mac),
+            Unit::Block { .. } => fields!(tpacket3_hdr: tp_status, tp_len, tp_snaplen, tp_mac),
+        };
+        let [status, len, kept, mac] = fields.map(|field| self.memory.peek(offset + field));
         let [low, high, ..] = mac.to_ne_bytes();
-        let frame = offset + usize::from(u16::from_ne_bytes([low, high]));
-        let work =
-            frame.checked_sub(VirtioHeader::LEN).filter(|_| status & libc::TP_STATUS_USER != 0)?;
-        VirtioHeader::is_coalesced(self.memory.peek_bytes(work)).then_some(())?;
-        let work = VirtioHeader::read(&self.memory.peek_bytes(work));
-        let headers = work.headers_len(|at| self.memory.peek_bytes::<1>(frame + at)[0]);
-        let payload = (len as usize).saturating_sub(headers);
-        let segments = work
-            .segment_size()
-            .filter(|&size| size > 0)
-            .map_or(1, |size| payload.div_ceil(size.into()));
-        let tag = if status & libc::TP_STATUS_VLAN_VALID != 0 { 4 } else { 0 };
-        Some(Coalesced {
-            len: len as usize + tag,
-            segments: segments.clamp(1, u16::MAX.into()) as u16,
-        })
+        let start = offset + usize::from(u16::from_ne_bytes([low, high]));
+        let is_there = status & libc::TP_STATUS_USER != 0;
+        let has_overflowed =
+            is_there && self.unit == Unit::Frame && status & libc::TP_STATUS_COPY != 0;
+        let is_whole = has_overflowed || (is_there && kept == len);
+        let len = if is_whole { len as usize } else { 0 };
+        (Glimpse { memory: &self.memory, start, len }, has_overflowed)
+    }
+
+    /// Reads the overflowed frame of this number from the socket. False if that has to wait.
+    pub fn fetch(&self, overflowed: u64) -> bool {
+        // The error that a link has left on the socket is gone once it has been returned.
+        self.overflow.fetch(overflowed, self.socket.as_fd()).unwrap_or(false)
     }
 
     /// Gives the oldest unit back to the kernel. One thread at a time may call this.
     #[inline]
-    pub fn release(&self) {
+    pub fn release(&self, has_overflowed: bool) {
+        if has_overflowed {
+            self.overflow.release();
+        }
         let unit = self.released.load(Relaxed);
         let (start, status) = self.locate(unit);
         if self.unit != Unit::Frame {
@@ -246,47 +243,68 @@ impl MappedRing {
         self.released.store(unit + 1, Release);
     }
 
-    /// The frame at `offset`, or `None` for the gap that V3 leaves for one that the kernel dropped.
+    /// The frame at `offset` and the kernel's time stamp, in nanoseconds since the Unix epoch. `None`
+    /// for the gap that V3 leaves for a frame that the kernel dropped.
     ///
     /// # Safety
     ///
-    /// `offset` is from `peek`, and its unit is not released while the result lives.
+    /// `offset` is from `peek`, `overflowed` has been fetched for it, and its unit is not released
+    /// while the result lives.
     #[inline]
-    pub unsafe fn arrival(&self, offset: usize) -> Option<Arrival<'_>> {
+    pub unsafe fn arrival(
+        &self,
+        offset: usize,
+        overflowed: Option<u64>,
+    ) -> Option<(Arrival<'_>, u64)> {
         // SAFETY: the unit is ours, by the caller's promise.
         let bytes = |start, len| unsafe { self.memory.bytes(offset + start, len) };
-        let (status, mac, len, full_len, tag) = if self.unit == Unit::Frame {
+        let (status, mac, lens, time, tag) = if self.unit == Unit::Frame {
             let header = bytes(0, size_of::<tpacket2_hdr>()).as_ptr().cast::<tpacket2_hdr>();
             // SAFETY: those bytes are a header, which consists of integers.
-            let header = unsafe { header.read_unaligned() };
-            let tag = [header.tp_vlan_tpid, header.tp_vlan_tci];
-            (header.tp_status, header.tp_mac, header.tp_snaplen, header.tp_len, tag)
+            let it = unsafe { header.read_unaligned() };
+            let tag = [it.tp_vlan_tpid, it.tp_vlan_tci];
+            (it.tp_status, it.tp_mac, [it.tp_snaplen, it.tp_len], [it.tp_sec, it.tp_nsec], tag)
         } else {
             let header = bytes(0, size_of::<tpacket3_hdr>()).as_ptr().cast::<tpacket3_hdr>();
             // SAFETY: as above.
-            let header = unsafe { header.read_unaligned() };
-            let tag = [header.hv1.tp_vlan_tpid, header.hv1.tp_vlan_tci as u16];
-            (header.tp_status, header.tp_mac, header.tp_snaplen, header.tp_len, tag)
+            let it = unsafe { header.read_unaligned() };
+            let tag = [it.hv1.tp_vlan_tpid, it.hv1.tp_vlan_tci as u16];
+            (it.tp_status, it.tp_mac, [it.tp_snaplen, it.tp_len], [it.tp_sec, it.tp_nsec], tag)
         };
         if status & libc::TP_STATUS_USER == 0 {
             return None;
         }
-        let start = usize::from(mac).checked_sub(VirtioHeader::LEN)?;
-        let (work, bytes) = bytes(start, VirtioHeader::LEN + len as usize).split_first_chunk()?;
+        let [kept, len] = lens.map(|len| len as usize);
+        let message = match overflowed {
+            // SAFETY: it has been fetched, and is released with the unit.
+            Some(number) => unsafe { self.overflow.message(number) },
+            None => {
+                bytes(usize::from(mac).checked_sub(VirtioHeader::LEN)?, VirtioHeader::LEN + kept)
+            }
+        };
+        let mut frame = Arrival::of(message);
         let tag = (u32::from(tag[0]) << 16 | u32::from(tag[1])).to_be_bytes();
-        Some(Arrival {
-            bytes,
-            truncated: len < full_len,
-            tag: (status & libc::TP_STATUS_VLAN_VALID != 0).then_some(tag),
-            work: VirtioHeader::read(work),
-            checksum_valid: status & libc::TP_STATUS_CSUM_VALID != 0,
+        frame.tag = (status & libc::TP_STATUS_VLAN_VALID != 0).then_some(tag);
+        frame.checksum_valid |= status & libc::TP_STATUS_CSUM_VALID != 0;
+        if frame.bytes.len() < len {
+            let is_queue_full = self.unit == Unit::Frame && overflowed.is_none();
+            frame.loss = Some(if is_queue_full { cause::RX_RING_FULL } else { cause::RX_OVERSIZE });
+        }
+        Some((frame, u64::from(time[0]) * 1_000_000_000 + u64::from(time[1])))
+    }
+
+    /// The frames that the kernel has put in the ring, and those that it has dropped, since the last
+    /// call.
+    pub fn take_statistics(&self) -> (u64, u64) {
+        let statistics =
+            self.socket.get::<libc::tpacket_stats>(SOL_PACKET, libc::PACKET_STATISTICS);
+        statistics.map_or((0, 0), |it| {
+            (it.tp_packets.wrapping_sub(it.tp_drops).into(), it.tp_drops.into())
         })
     }
 
-    /// The frames that the kernel has dropped since the last call.
-    pub fn take_drops(&self) -> u64 {
-        let statistics =
-            self.socket.get::<libc::tpacket_stats>(SOL_PACKET, libc::PACKET_STATISTICS);
-        statistics.map_or(0, |statistics| statistics.tp_drops.into())
+    /// How many frames have been given back, if the ring has one in each unit.
+    pub fn frames_released(&self) -> Option<u64> {
+        (self.unit == Unit::Frame).then(|| self.released.load(Acquire))
     }
 }

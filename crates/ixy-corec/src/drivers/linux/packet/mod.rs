@@ -2,22 +2,21 @@
 
 mod ladder;
 mod mapped;
+mod rings;
 mod rx;
 mod steering;
 mod tx;
-mod virtio;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::mapped::{MappedRing, Unit};
+use self::mapped::Unit;
+use self::rings::Rings;
 use self::rx::PacketSource;
-use self::steering::Steering;
-use self::tx::PacketTx;
 use super::attachment::Attachment;
 use super::control::{self, Sockets};
-use super::{Flow, cause, flows, sys};
-use crate::port::TxBackend;
+use super::flows::{Flow, Selection};
+use super::{filter, sys, vnet};
 use crate::{Capabilities, Error, ErrorKind, Pool, Port, PortConfig, Result};
 
 const LARGEST_BLOCK: usize = 4 << 20;
@@ -29,6 +28,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct AfPacketConfig {
     /// What the port receives. Default empty, which is everything.
     pub flows: Vec<Flow>,
+    /// What it does not receive, even if `flows` has it. Default empty.
+    pub except: Vec<Flow>,
     /// When the kernel hands frames over.
     pub batching: Batching,
 }
@@ -43,7 +44,7 @@ pub enum Batching {
     /// A block at a time (TPACKET_V3), which saves wake-ups and costs latency.
     Blocks {
         /// The bytes in a block: a power of two from a page to 4 MiB. Longer frames are dropped;
-        /// 128 KiB holds any.
+        /// 128 KiB holds any but those of BIG TCP.
         size: usize,
         /// When a block is handed over unfilled: whole milliseconds, from 1 to 1000.
         timeout: Duration,
@@ -74,24 +75,16 @@ pub fn open_af_packet(
     options: &AfPacketConfig,
 ) -> Result<Port> {
     let state = Attachment::open("af_packet", interface, pool, config)?;
-    let interface = &state.interface;
-    flows::check(&interface.label, &options.flows)?;
-    let units = units(&interface.label, options.batching, config.rx_queues)?;
-    let open = |&unit| MappedRing::open(interface, unit, config.rx_ring_size).map(Arc::new);
-    let rings = units.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let is_adaptive = options.batching == Batching::Adaptive;
-    let steering =
-        is_adaptive.then(|| Steering::new(interface, &rings).map(Arc::new)).transpose()?;
-    if !is_adaptive {
-        steering::spread_flows(interface, &rings)?;
-    }
-    let source = |(queue, rings)| PacketSource::new(&state, queue, rings, config, steering.clone());
-    let sources = rings.chunks(rings.len() / config.rx_queues).enumerate().map(source);
+    let selection = Selection { flows: &options.flows, except: &options.except };
+    selection.check(&state.name)?;
+    let units = units(&state.name, options.batching, config.rx_queues)?;
+    let rings = Arc::new(Rings::open(&state, &units, config, filter::for_socket(selection))?);
+    let sources = (0..config.rx_queues).map(|queue| PacketSource::new(&rings, queue, config));
     let sources = sources.collect::<Result<_>>()?;
-    let tx = |number| Ok(Box::new(PacketTx::open(&state, number)?) as Box<dyn TxBackend>);
-    let tx = (0..config.tx_queues).map(tx).collect::<Result<_>>()?;
-    let driver = Packet { state: state.clone(), rings, steering, options: options.clone() };
-    control::start(state, config, Arc::new(driver), sources, tx)
+    let tx = (0..config.tx_queues).map(|queue| tx::open(&state, queue)).collect::<Result<_>>()?;
+    let takes_everything = selection.is_everything();
+    let sockets = Packet { rings, batching: options.batching, takes_everything };
+    control::start(state, config, Arc::new(sockets), sources, tx)
 }
 
 /// The kind of each ring that the port needs.
@@ -126,17 +119,17 @@ fn units(port: &str, batching: Batching, queues: usize) -> Result<Vec<Unit>> {
 }
 
 struct Packet {
-    state: Arc<Attachment>,
-    rings: Vec<Arc<MappedRing>>,
-    steering: Option<Arc<Steering>>,
-    options: AfPacketConfig,
+    rings: Arc<Rings>,
+    batching: Batching,
+    takes_everything: bool,
 }
 
 impl Sockets for Packet {
     type Source = PacketSource;
 
     fn describe(&self) -> String {
-        match self.options.batching {
+        match self.batching {
+            _ if self.rings.are_replaced() => "TPACKET_V3, in place of a V2 ring that stuck".into(),
             Batching::Immediate => "TPACKET_V2".into(),
             Batching::Blocks { size, timeout } => {
                 format!("TPACKET_V3, blocks of {} KiB or {timeout:?}", size >> 10)
@@ -146,27 +139,22 @@ impl Sockets for Packet {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let none = Capabilities::default();
-        Capabilities { rx_checksums: true, tx_checksums: true, segmentation: true, ..none }
-    }
-
-    fn attend(&self) {
-        if let Some(steering) = &self.steering {
-            steering.update();
-        }
+        vnet::capabilities()
     }
 
     fn set_receiving(&self, on: bool) -> Result<()> {
-        let filter =
-            if on { flows::socket_filter(&self.options.flows) } else { vec![flows::IGNORE] };
-        self.rings.iter().try_for_each(|ring| {
-            let result = ring.socket.set_program(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &filter);
-            result.map_err(|errno| self.state.interface.error("set the filter", errno))
-        })
+        self.rings.set_receiving(on)
     }
 
     fn count(&self) {
-        self.state
-            .drop_rx(cause::RX_RING_FULL, self.rings.iter().map(|ring| ring.take_drops()).sum());
+        self.rings.count();
+    }
+
+    fn answers_for_the_nic(&self) -> bool {
+        self.takes_everything
+    }
+
+    fn attend(&self) -> Result<()> {
+        self.rings.attend()
     }
 }

@@ -1,186 +1,84 @@
-//! Turns what a packet socket receives back into the frames of the wire.
+//! Lists and takes the frames in the rings of one receive queue.
 #![allow(unsafe_code)]
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use super::mapped::{Arrival, Coalesced, MappedRing, OVERHEAD, Position};
+use super::mapped::{MappedRing, OVERHEAD, Position};
+use super::rings::Rings;
 use super::steering::Steering;
-use crate::buffer::{ETHERNET_HEADER, Entry, Received};
-use crate::drivers::linux::attachment::Attachment;
-use crate::drivers::linux::cause;
+use crate::buffer::Received;
+use crate::drivers::linux::vnet::{Plan, Unpacker};
 use crate::drivers::linux::waiter::Waiter;
 use crate::drivers::listed::Source;
-use crate::offload::{Headers, Segments, finish_partial_checksum};
 use crate::ring::Cursor;
 use crate::{Batch, PortConfig, Result};
 
-const ADDRESSES: usize = 12;
 /// The receipt of an item that is not the last of its unit. The others' is their ring's number.
 const UNIT_GOES_ON: u32 = u32::MAX;
+/// In a receipt: the frame was too long for its slot.
+const OVERFLOWED: u32 = 1 << 8;
 
-/// Its cursor has a [`Position`] for each ring, and then one word for a frame whose segments are
-/// partly listed: the next of them, above the frame's ring.
+/// After the unpacker's words, a cursor has the ring of a frame that is partly listed, and then a
+/// [`Position`] for each ring.
+const CUTTING_RING: usize = Unpacker::WORDS;
+
+fn position_word(ring: usize) -> usize {
+    CUTTING_RING + 1 + ring * Position::WORDS
+}
+
 pub(super) struct PacketSource {
-    state: Arc<Attachment>,
-    rings: Vec<Arc<MappedRing>>,
-    steering: Option<Arc<Steering>>,
+    port: Arc<Rings>,
+    queue: usize,
+    /// A replacement has the number after these.
+    originals: Vec<Arc<MappedRing>>,
+    unpacker: Unpacker,
     waiter: Waiter,
-    /// The user takes coalesced frames and unfinished checksums.
-    coalesced: bool,
 }
 
 pub(super) struct Item {
     offset: usize,
+    /// Its number among the frames that were too long for their slots.
+    overflowed: Option<u64>,
     ring: u8,
     ends_unit: bool,
     plan: Plan,
 }
 
-/// What becomes of a frame.
-#[derive(Clone, Copy)]
-enum Plan {
-    Copy,
-    /// It stays coalesced, in this large buffer, which the item owns.
-    Large(u32),
-    /// The item is one of its segments.
-    Segment(u16),
-}
-
 impl PacketSource {
-    pub fn new(
-        state: &Arc<Attachment>,
-        queue: usize,
-        rings: &[Arc<MappedRing>],
-        config: &PortConfig,
-        steering: Option<Arc<Steering>>,
-    ) -> Result<Self> {
-        let waiter = Waiter::new(state, queue)?;
-        let (state, rings) = (state.clone(), rings.to_vec());
-        Ok(Self { state, rings, steering, waiter, coalesced: config.coalesced })
+    pub fn new(port: &Arc<Rings>, queue: usize, config: &PortConfig) -> Result<Self> {
+        Ok(Self {
+            port: port.clone(),
+            queue,
+            originals: port.originals_of(queue).to_vec(),
+            unpacker: Unpacker::new(&port.state.port, config),
+            waiter: Waiter::new(&port.state, queue)?,
+        })
     }
 
-    fn cutting_word(&self) -> usize {
-        self.rings.len() * Position::WORDS
+    #[inline]
+    fn rings(&self) -> impl Iterator<Item = &Arc<MappedRing>> {
+        self.originals.iter().chain(self.port.replacement_of(self.queue))
     }
 
-    /// The ring with the oldest frame. One that the ladder has left is read to its end first.
+    #[inline]
+    fn ring(&self, number: usize) -> Option<&Arc<MappedRing>> {
+        self.originals.get(number).or_else(|| self.port.replacement_of(self.queue))
+    }
+
+    /// The ring with the oldest frame. One that gets no more frames is read to its end first.
+    #[inline]
     fn oldest(&self, cursor: &Cursor) -> usize {
-        let Some(current) = self.steering.as_deref().map(Steering::rung) else { return 0 };
-        let is_pending = |&ring: &usize| self.rings[ring].is_pending(&Position::load(cursor, ring));
-        (0..self.rings.len()).filter(|&ring| ring != current).find(is_pending).unwrap_or(current)
-    }
-
-    fn plan(&self, frame: &Coalesced, batch: &mut Batch) -> Plan {
-        match self.coalesced {
-            true if frame.len <= self.state.pool.store().small_len() => Plan::Copy,
-            true => batch.cache().take_one(frame.len).map_or(Plan::Segment(0), Plan::Large),
-            false => Plan::Segment(0),
-        }
-    }
-
-    /// Why the frame cannot be delivered, if it cannot.
-    fn refusal(&self, frame: &Arrival) -> Option<&'static str> {
-        let longest = match frame.work.segment_size() {
-            _ if frame.truncated => return Some(cause::RX_OVERSIZE),
-            _ if frame.bytes.len() < ETHERNET_HEADER => return Some(cause::RX_ERROR),
-            None => frame.bytes,
-            Some(_) => {
-                let is_plain =
-                    Headers::locate(frame.bytes).is_some_and(|own| frame.work.concerns(&own));
-                let Some(segments) = segments(frame).filter(|_| is_plain) else {
-                    return Some(cause::RX_OFFLOAD);
-                };
-                &frame.bytes[..segments.frame_len(0)]
-            }
+        let current = match (self.port.replacement_of(self.queue), &self.port.steering) {
+            (Some(_), _) => self.originals.len(),
+            (None, Some(steering)) => steering.rung(),
+            (None, None) => return 0,
         };
-        (!self.state.pool.store().within_mtu(longest)).then_some(cause::RX_OVERSIZE)
-    }
-
-    /// Adds what `plan` makes of the frame to the batch. `None` means that there was no buffer.
-    ///
-    /// # Safety
-    ///
-    /// A large buffer in the plan was taken for this frame's length, and the caller gives it up.
-    unsafe fn deliver(
-        &self,
-        frame: &Arrival,
-        plan: Plan,
-        notes: Received,
-        batch: &mut Batch,
-    ) -> Option<()> {
-        // An unfinished checksum means that the frame has not been on a wire.
-        let checked = frame.checksum_valid || frame.work.partial_checksum().is_some();
-        let notes = Received { checked, ..notes };
-        match plan {
-            Plan::Copy => return self.copy(frame, notes, batch),
-            Plan::Large(buffer) => {
-                let (row, len) = (batch.len(), tag_len(frame) + frame.bytes.len());
-                let notes = Received { segment_size: frame.work.segment_size(), ..notes };
-                let entry = Entry::new(self.state.pool.store(), buffer, len).received(notes);
-                // SAFETY: the caller's promise.
-                unsafe { batch.adopt(entry) };
-                fill(frame, &mut batch.get_mut(row)?, |out| out.copy_from_slice(frame.bytes));
-            }
-            Plan::Segment(index) => {
-                // The lister may have allowed for more segments than there are.
-                let has_it = |segments: &Segments| usize::from(index) < segments.count();
-                if let Some(segments) = segments(frame).filter(has_it) {
-                    let len = tag_len(frame) + segments.frame_len(index.into());
-                    let mut segment = batch.push_received(len, notes)?;
-                    fill(frame, &mut segment, |out| _ = segments.write(index.into(), out));
-                }
-            }
-        }
-        Some(())
-    }
-
-    /// Copies the frame, and finishes its checksum unless the user has asked to do without.
-    fn copy(&self, frame: &Arrival, notes: Received, batch: &mut Batch) -> Option<()> {
-        let partial = frame.work.partial_checksum();
-        let is_plain = || Headers::locate(frame.bytes).is_some_and(|own| frame.work.concerns(&own));
-        let unfinished = self.coalesced && partial.is_some() && is_plain();
-        let notes = Received { unfinished, segment_size: frame.work.segment_size(), ..notes };
-        let mut copy = batch.push_received(tag_len(frame) + frame.bytes.len(), notes)?;
-        fill(frame, &mut copy, |out| {
-            out.copy_from_slice(frame.bytes);
-            if let Some((start, offset)) = partial.filter(|_| !unfinished) {
-                finish_partial_checksum(out, start, offset);
-            }
-        });
-        Some(())
-    }
-
-    #[cold]
-    fn reject(&self, cause: &'static str, frame: &Arrival) {
-        self.state.drop_rx(cause, 1);
-        if frame.work.segment_size().is_some() {
-            let name = &self.state.interface.device;
-            self.state.advise(|| {
-                format!(
-                    "dropping coalesced frames that are tunnelled or too long ({cause}); \
-                     run `ethtool -K {name} gro off lro off`, or `ethtool -K PEER tx off` on the \
-                     other end of a veth pair"
-                )
-            });
-        }
-    }
-}
-
-fn segments<'a>(frame: &Arrival<'a>) -> Option<Segments<'a>> {
-    Segments::new(frame.bytes, frame.work.segment_size()?.into())
-}
-
-fn tag_len(frame: &Arrival) -> usize {
-    frame.tag.map_or(0, |tag| tag.len())
-}
-
-/// Has `write` produce the untagged frame, and puts the tag back in.
-fn fill(frame: &Arrival, out: &mut [u8], write: impl FnOnce(&mut [u8])) {
-    write(&mut out[tag_len(frame)..]);
-    if let Some(tag) = frame.tag {
-        out.copy_within(tag.len()..tag.len() + ADDRESSES, 0);
-        out[ADDRESSES..][..tag.len()].copy_from_slice(&tag);
+        let is_left_over = |&ring: &usize| {
+            ring != current
+                && self.originals[ring].is_pending(&Position::load(cursor, position_word(ring)))
+        };
+        (0..self.originals.len()).find(is_left_over).unwrap_or(current)
     }
 }
 
@@ -189,12 +87,12 @@ impl Source for PacketSource {
     const COPIES: bool = true;
 
     fn cursor_words(&self) -> usize {
-        self.cutting_word() + 1
+        position_word(self.originals.len() + 1)
     }
 
     fn backlog(&self, cursor: &Cursor, limit: usize) -> usize {
-        let waiting = self.rings.iter().enumerate().flat_map(|(number, ring)| {
-            let mut position = Position::load(cursor, number);
+        let waiting = self.rings().enumerate().flat_map(|(number, ring)| {
+            let mut position = Position::load(cursor, position_word(number));
             std::iter::from_fn(move || {
                 ring.peek(&position).map(|place| ring.advance(&mut position, place))
             })
@@ -203,86 +101,81 @@ impl Source for PacketSource {
     }
 
     fn is_filling(&self, cursor: &Cursor) -> bool {
-        let mut rings = self.rings.iter().enumerate();
-        rings.any(|(number, ring)| ring.is_pending(&Position::load(cursor, number)))
+        let mut rings = self.rings().enumerate();
+        rings.any(|(number, ring)| ring.is_pending(&Position::load(cursor, position_word(number))))
     }
 
     fn next(&self, cursor: &Cursor, batch: &mut Batch) -> Option<Item> {
-        let cutting = cursor.get(self.cutting_word());
-        let segment = (cutting >> u8::BITS) as u16;
-        let number = if segment > 0 { usize::from(cutting as u8) } else { self.oldest(cursor) };
-        let (ring, mut position) = (&self.rings[number], Position::load(cursor, number));
+        let is_cutting = Unpacker::is_cutting(cursor);
+        let number =
+            if is_cutting { cursor.get(CUTTING_RING) as usize } else { self.oldest(cursor) };
+        let (ring, mut position) =
+            (self.ring(number)?, Position::load(cursor, position_word(number)));
         let place = ring.peek(&position)?;
         // An older frame may have landed on another ring since we looked.
-        if segment == 0 && self.oldest(cursor) != number {
+        if !is_cutting && self.oldest(cursor) != number {
             return None;
         }
-        let coalesced = ring.peek_coalesced(place.offset);
-        let plan = match &coalesced {
-            None => Plan::Copy,
-            Some(_) if segment > 0 => Plan::Segment(segment),
-            Some(frame) => self.plan(frame, batch),
-        };
-        let item = |ends_unit| Item { offset: place.offset, ring: number as u8, ends_unit, plan };
-        if matches!(plan, Plan::Segment(_))
-            && coalesced.is_some_and(|all| segment < all.segments - 1)
-        {
-            cursor.set(self.cutting_word(), u64::from(segment + 1) << u8::BITS | number as u64);
-            return Some(item(false));
+        let (frame, has_overflowed) = ring.glimpse(place.offset);
+        let overflowed = has_overflowed.then_some(position.overflowed);
+        if overflowed.is_some_and(|overflowed| !ring.fetch(overflowed)) {
+            return None;
         }
-        cursor.set(self.cutting_word(), 0);
-        ring.advance(&mut position, place);
-        position.store(cursor, number);
-        Some(item(place.following == 0))
+        let plan = self.unpacker.plan(frame, cursor, batch);
+        let is_finished = !Unpacker::is_cutting(cursor);
+        if is_finished {
+            ring.advance(&mut position, place);
+            position.overflowed += u64::from(has_overflowed);
+            position.store(cursor, position_word(number));
+        } else {
+            cursor.set(CUTTING_RING, number as u64);
+        }
+        let ends_unit = is_finished && place.following == 0;
+        Some(Item { offset: place.offset, overflowed, ring: number as u8, ends_unit, plan })
     }
 
     unsafe fn forget(&self, item: Item, batch: &mut Batch) {
-        if let Plan::Large(buffer) = item.plan {
-            // SAFETY: the item owns the buffer, which is of the batch's pool.
-            unsafe { batch.cache().give_one(buffer) };
-        }
+        // SAFETY: the plan is from `next`, and the batch of the port's pool.
+        unsafe { item.plan.forget(batch) };
     }
 
     unsafe fn take(&self, item: Item, notes: Received, batch: &mut Batch) -> u32 {
-        let receipt = if item.ends_unit { item.ring.into() } else { UNIT_GOES_ON };
+        let Item { offset, overflowed, ring, ends_unit, plan } = item;
         // SAFETY: the item has not been released, and so neither has its unit.
-        let frame = unsafe { self.rings[usize::from(item.ring)].arrival(item.offset) };
-        // The kernel has counted the frame that left a gap, for which no buffer was taken.
-        let Some(frame) = frame else { return receipt };
-        let is_first = !matches!(item.plan, Plan::Segment(1..));
-        if let Some(steering) = self.steering.as_ref().filter(|_| is_first) {
-            steering.note(item.ring.into(), OVERHEAD + frame.bytes.len());
-        }
-        if let Some(cause) = self.refusal(&frame) {
-            if is_first {
-                self.reject(cause, &frame);
+        let arrival =
+            self.ring(ring.into()).and_then(|it| unsafe { it.arrival(offset, overflowed) });
+        // The kernel has counted a frame that left a gap, and nothing was planned for it.
+        if let Some((frame, stamp)) = arrival {
+            if let Some(steering) = self.port.steering.as_ref().filter(|_| plan.is_first()) {
+                steering.note(ring.into(), OVERHEAD + frame.bytes.len());
             }
-            // SAFETY: the caller's promises.
-            unsafe { self.forget(item, batch) };
-            return receipt;
+            let arrival = notes.arrival.map(|now| self.port.arrival_time(stamp, now));
+            // SAFETY: the plan is from `next`, and the batch of the port's pool.
+            unsafe { self.unpacker.take(&frame, plan, Received { arrival, ..notes }, batch) };
         }
-        // SAFETY: the claim was won, so `next` has read the length of this very frame.
-        if unsafe { self.deliver(&frame, item.plan, notes, batch) }.is_none() {
-            // Only a stop takes an item without a buffer in hand.
-            self.state.drop_rx(cause::RX_STOPPED, 1);
+        if ends_unit {
+            u32::from(ring) | overflowed.map_or(0, |_| OVERFLOWED)
+        } else {
+            UNIT_GOES_ON
         }
-        receipt
     }
 
     fn release(&self, receipt: u32) {
-        if receipt != UNIT_GOES_ON {
-            self.rings[receipt as usize].release();
+        if receipt != UNIT_GOES_ON
+            && let Some(ring) = self.ring((receipt & !OVERFLOWED) as usize)
+        {
+            ring.release(receipt & OVERFLOWED != 0);
         }
     }
 
     fn tend(&self, _: &mut Batch, found_frames: bool) {
-        if found_frames && self.steering.as_deref().is_some_and(Steering::is_due) {
-            self.state.attention.ring();
+        if found_frames && self.port.steering.as_ref().is_some_and(Steering::is_due) {
+            self.port.state.attention.ring();
         }
     }
 
     fn arm(&self) -> Result<bool> {
-        self.waiter.arm(&self.state, self.rings.iter().map(|ring| &ring.socket)).map(|()| true)
+        self.waiter.arm(&self.port.state, self.rings().map(|ring| &ring.socket)).map(|()| true)
     }
 
     fn fd(&self) -> BorrowedFd<'_> {

@@ -10,7 +10,7 @@ use libc::{BPF_JGT, BPF_JMP, BPF_LD, BPF_LEN, BPF_RET, BPF_W, SOL_PACKET};
 use super::ladder::{Ladder, Load, PERIOD, RUNGS};
 use super::mapped::{MappedRing, OVERHEAD};
 use crate::Result;
-use crate::drivers::linux::flows::{jump, statement};
+use crate::drivers::linux::filter::{jump, statement};
 use crate::drivers::linux::interface::Interface;
 use crate::drivers::linux::sys::lock;
 

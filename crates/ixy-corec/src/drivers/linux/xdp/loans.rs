@@ -1,70 +1,73 @@
 //! The pool as a UMEM, and the record of which buffers the kernel holds.
+//!
+//! The kernel is lent chunks of at most a page, and leaves the first 256 bytes of each free. So a
+//! buffer's chunk starts that far before its frames, which may be within the buffer before it. Only
+//! a time stamp is ever written there, and only if that falls within the buffer's own headroom.
+//!
+//! A device needs more: a chunk must not cross a page, because an IOMMU maps the pages apart, and
+//! drivers round its room down to whole KiB. Only a page-aligned pool meets both.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::AtomicBool;
+use std::ops::Range;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::socket::Umem;
-use crate::buffer::Cache;
-use crate::drivers::linux::sys;
-use crate::{Error, ErrorKind, Pool, Result};
+use crate::Pool;
+use crate::buffer::{Cache, PAGE, XDP_HEADROOM};
 
-/// XDP_PACKET_HEADROOM, which the kernel leaves free at the start of each chunk.
-const KERNEL_HEADROOM: usize = 256;
-const HUGEPAGE: usize = 2 << 20;
-
-/// A chunk is an ordinary buffer with its headroom. The kernel may return them in any order.
 pub(super) struct Loans {
     pool: Pool,
     stride: usize,
-    lent: Box<[AtomicBool]>,
+    chunk_size: usize,
+    /// For each buffer, the descriptors that the kernel has yet to return, in any order.
+    lent: Box<[AtomicU8]>,
 }
 
 impl Loans {
-    pub fn new(port: &str, pool: &Pool) -> Result<Self> {
+    pub fn new(pool: &Pool) -> Self {
         let store = pool.store();
         let stride = store.headroom() + store.small_len();
-        let needed = store.headroom().max(KERNEL_HEADROOM) + store.max_frame();
-        let refuse = |cause: &str, remedy: String| {
-            let cause = format!("an MTU of {} {cause}", pool.mtu());
-            Err(Error::new(ErrorKind::Unsupported, port, cause).with_remedy(remedy))
+        let chunk_size = match store.is_page_aligned() {
+            true => PAGE - (store.headroom() - XDP_HEADROOM),
+            false => PAGE.min(XDP_HEADROOM + store.small_len()),
         };
-        if let Some(excess @ 1..) = needed.checked_sub(sys::page_size()) {
-            let remedy = format!("lower it to {}, or use `af_packet:`", pool.mtu() - excess);
-            return refuse("does not fit the one page that AF_XDP has for a frame", remedy);
-        }
-        if needed > stride {
-            let remedy = format!("give the pool a headroom of {KERNEL_HEADROOM}");
-            return refuse("leaves no room for the kernel's headroom", remedy);
-        }
-        let lent = (0..store.capacity()).map(|_| AtomicBool::new(false)).collect();
-        Ok(Self { pool: pool.clone(), stride, lent })
+        let lent = (0..store.capacity()).map(|_| AtomicU8::new(0)).collect();
+        Self { pool: pool.clone(), stride, chunk_size, lent }
     }
 
     pub fn umem(&self) -> Umem {
-        let store = self.pool.store();
-        Umem {
-            memory: store.region().as_ptr(),
-            chunk_size: self.stride.min(sys::page_size()),
-            headroom: store.headroom().saturating_sub(KERNEL_HEADROOM),
-        }
+        Umem { memory: self.pool.store().region().as_ptr(), chunk_size: self.chunk_size }
     }
 
-    /// A driver refuses a chunk that spans two pages which are apart in physical memory.
-    pub fn is_lendable(&self, buffer: u32) -> bool {
-        let extent = self.pool.store().extent(buffer);
-        !self.pool.store().is_large(buffer)
-            && extent.start / HUGEPAGE == (extent.end - 1) / HUGEPAGE
+    /// Whether the MTU allows frames that take more than one chunk.
+    pub fn needs_multi_buffer(&self) -> bool {
+        self.pool.mtu() > self.single_buffer_mtu()
     }
 
-    /// Lends a free buffer. Those that are not lendable are set aside until the port closes.
-    pub fn lend_free(&self, cache: &mut Cache) -> Option<u32> {
+    pub fn single_buffer_mtu(&self) -> usize {
+        self.chunk_size - XDP_HEADROOM - (self.pool.store().max_frame() - self.pool.mtu())
+    }
+
+    /// The pieces in which the kernel can send the frame at these offsets of the pool.
+    pub fn pieces(&self, frame: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (chunk_size, by_pages) = (self.chunk_size, self.pool.store().is_page_aligned());
+        let piece_from = move |start: usize| {
+            let room = if by_pages { chunk_size.min(PAGE - start % PAGE) } else { chunk_size };
+            (start < frame.end).then(|| start..frame.end.min(start + room))
+        };
+        std::iter::successors(piece_from(frame.start), move |last| piece_from(last.end))
+    }
+
+    /// Lends a free buffer to receive into, and returns it with the address of its chunk. One whose
+    /// chunk would start before the pool is set aside until the port closes.
+    pub fn lend_free(&self, cache: &mut Cache) -> Option<(u32, usize)> {
         loop {
             let buffer = cache.take_one(0)?;
             // SAFETY: the cache has handed it over.
-            unsafe { self.lend(buffer) };
-            if self.is_lendable(buffer) {
-                return Some(buffer);
+            unsafe { self.lend(buffer, 1) };
+            if let Some(chunk) = (buffer as usize).checked_sub(XDP_HEADROOM) {
+                return Some((buffer, chunk));
             }
         }
     }
@@ -72,16 +75,21 @@ impl Loans {
     /// # Safety
     ///
     /// It is an ordinary buffer of the pool, which the caller owns and gives up.
-    pub unsafe fn lend(&self, buffer: u32) {
-        self.lent[buffer as usize / self.stride].store(true, Relaxed);
+    pub unsafe fn lend(&self, buffer: u32, descriptors: usize) {
+        self.lent[buffer as usize / self.stride].store(descriptors as u8, Relaxed);
     }
 
-    /// Ends the loan of the buffer that `address` lies in, and hands it to the caller.
+    /// Takes back a descriptor. With a buffer's last one, the loan ends and the caller gets it.
     pub fn recall(&self, address: usize) -> Option<u32> {
         let index = address / self.stride;
-        let lent = self.lent.get(index).filter(|lent| lent.load(Relaxed))?;
-        lent.store(false, Relaxed);
-        Some((index * self.stride + self.pool.store().headroom()) as u32)
+        let lent = self.lent.get(index)?;
+        let left = lent.load(Relaxed).checked_sub(1)?;
+        lent.store(left, Relaxed);
+        (left == 0).then(|| self.buffer(index))
+    }
+
+    fn buffer(&self, index: usize) -> u32 {
+        (index * self.stride + self.pool.store().headroom()) as u32
     }
 
     /// Frees every lent buffer.
@@ -90,8 +98,8 @@ impl Loans {
     ///
     /// The kernel and the device are done with them.
     pub unsafe fn free_all(&self) {
-        let recall = |index| self.recall(index * self.stride);
-        let buffers: Vec<_> = (0..self.lent.len()).filter_map(recall).collect();
+        let lent = (0..self.lent.len()).filter(|&index| self.lent[index].swap(0, Relaxed) > 0);
+        let buffers: Vec<_> = lent.map(|index| self.buffer(index)).collect();
         // SAFETY: the loans have ended, so the buffers are ours.
         unsafe { self.pool.store().give(&buffers) };
     }

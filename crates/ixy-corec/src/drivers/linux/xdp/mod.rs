@@ -1,36 +1,39 @@
 //! AF_XDP ports: the kernel or the NIC puts the chosen frames straight into the pool.
-#![allow(unsafe_code)]
 
 mod bpf;
+mod checksums;
+mod control;
 mod loans;
 mod program;
+mod queues;
 mod rx;
 mod setup;
+mod shared;
 mod socket;
 mod tx;
 
 use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::{Duration, Instant};
 
-use self::bpf::{Hook, Link, Program};
+use nix::time::ClockId;
+
+use self::bpf::{Hook, MOST_QUEUES};
+use self::control::Xdp;
 use self::loans::Loans;
+use self::program::STAMP_LEN;
+use self::queues::Queues;
 use self::rx::XdpSource;
-use self::setup::ReleaseProbes;
-use self::socket::XdpSocket;
-use self::tx::{Ledger, XdpTx};
+use self::shared::Shared;
+use self::tx::Senders;
 use super::attachment::Attachment;
-use super::control::{self, Sockets};
-use super::sys::lock;
-use super::waiter::Waiter;
-use super::{Flow, cause, flows};
-use crate::port::TxBackend;
-use crate::{Capabilities, Error, ErrorKind, Pool, Port, PortConfig, Result};
+use super::filter;
+use super::flows::{Flow, Selection};
+use super::interface::Interface;
+use super::sys::clock_origin;
+use crate::drivers::name::invalid;
+use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
 
-/// The fewest buffers that one of the interface's queues is lent.
-const SMALLEST_SHARE: usize = 64;
-/// How long a stop waits for queued frames to leave.
-const FLUSH_DEADLINE: Duration = Duration::from_millis(100);
+/// A bond does not say how many queues it has. This is its default.
+const BOND_QUEUES: usize = 16;
 
 /// The settings that only an AF_XDP port has.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -38,6 +41,11 @@ const FLUSH_DEADLINE: Duration = Duration::from_millis(100);
 pub struct AfXdpConfig {
     /// What the port takes from the kernel. Default empty, which is everything, also SSH and ARP.
     pub flows: Vec<Flow>,
+    /// What it leaves to the kernel, even if `flows` has it. Default empty.
+    pub except: Vec<Flow>,
+    /// The interface's queues that it takes frames from. Default empty, which is all, also those
+    /// that are added later.
+    pub queues: Vec<usize>,
     /// Copy frames even where the driver could do without. Default off.
     pub copy: bool,
     /// Run the program in the kernel's stack even where the driver could run it. Default off.
@@ -46,7 +54,8 @@ pub struct AfXdpConfig {
 
 /// Opens a Linux interface through AF_XDP. The frames that it takes bypass the kernel's stack.
 ///
-/// All of the interface's queues are bound, and are shared out among the port's receive queues.
+/// The interface's queues are shared out among the port's receive queues. Zero-copy needs a driver
+/// that has it, and a [page-aligned](crate::PoolBuilder::page_aligned) pool.
 /// [`PortControl::describe`](crate::PortControl::describe) tells the mode in use.
 ///
 /// ```no_run
@@ -63,7 +72,8 @@ pub struct AfXdpConfig {
 /// # Errors
 ///
 /// If there is no such Ethernet interface or another XDP user has it, if a capability is missing or
-/// the pool cannot be locked in memory, or if the pool's frames do not fit in a page.
+/// the pool is too small or cannot be locked in memory, or if its frames do not fit in a page and
+/// Linux is older than 6.6.
 pub fn open_af_xdp(
     interface: &str,
     pool: &Pool,
@@ -71,137 +81,105 @@ pub fn open_af_xdp(
     options: &AfXdpConfig,
 ) -> Result<Port> {
     let state = Attachment::open("af_xdp", interface, pool, config)?;
-    let (port, name) = (&state.interface.label, &state.interface.device);
-    flows::check(port, &options.flows)?;
-    let (queues, tx_queues) = state.interface.queues();
-    let wanted = config.rx_queues;
-    if wanted > queues {
-        let cause = format!("{wanted} receive queues are more than the interface's {queues}");
-        return Err(Error::new(ErrorKind::Unsupported, port, cause).with_remedy(format_args!(
-            "ask for fewer, or run `ethtool -L {name} combined {wanted}`"
-        )));
+    let interface = &state.interface;
+    let selection = Selection { flows: &options.flows, except: &options.except };
+    selection.check(&state.name)?;
+    let mut chosen = options.queues.clone();
+    chosen.sort_unstable();
+    chosen.dedup();
+    if let Some(last) = chosen.last().filter(|&&last| last >= MOST_QUEUES) {
+        return Err(invalid(&state.name, format_args!("queue {last} is out of range"))
+            .with_remedy(format_args!("choose queues below {MOST_QUEUES}")));
     }
-    let loans = Loans::new(port, pool)?;
-    if options.flows.is_empty() && state.interface.has_ipv4_address() {
+    if selection.is_everything() && chosen.is_empty() && interface.has_ipv4_address() {
         tracing::warn!(
-            "{port}: taking all traffic, also for the interface's own address; choose flows, as \
-             with `udp=PORT`, to leave the rest to the kernel"
+            "{}: taking all traffic, also for the interface's own address; leave some to the \
+             kernel, as with `except_tcp=22,except_ethertype=0x0806`",
+            state.name
         );
     }
-    let (program, link, hook) = setup::attach(&state.interface, options, queues)?;
-    let may_zero_copy = hook == Hook::Native && !options.copy && pool.has_hugepages();
-    let sockets = setup::bind_all(&state.interface, loans.umem(), config, queues, may_zero_copy)?;
-    let zero_copy = sockets[0].is_zero_copy();
-    let device_queues = if zero_copy { queues } else { 0 };
-    let xdp = Arc::new(Xdp {
-        probes: ReleaseProbes::new(&state.interface, loans.umem(), device_queues)?,
-        state: state.clone(),
-        zero_copy,
-        ledgers: (0..queues.min(tx_queues).min(config.tx_queues))
-            .map(|_| Mutex::default())
-            .collect(),
+    let loans = Loans::new(pool);
+    let load = |stamps| setup::load(interface, &loans, &filter::program(selection), stamps);
+    // A kernel may not let XDP programs write metadata. Frames are then dated by the receive.
+    let can_stamp = config.timestamps && pool.store().headroom() >= STAMP_LEN;
+    let stamping = can_stamp.then(|| load(true).ok()).flatten();
+    let stamps = stamping.is_some();
+    let program = stamping.map_or_else(|| load(false), Ok)?;
+    // Attaching comes first, since it gives some interfaces more queues.
+    let (link, hook) = setup::attach(interface, &program, options.generic)?;
+    let may_zero_copy = hook == Hook::Native && !options.copy && pool.store().is_page_aligned();
+    let bind = |zero_copy| Queues::bind(interface, &loans, config, &chosen, zero_copy);
+    let queues = match bind(may_zero_copy) {
+        // The kernel falls back by itself only for the first queue.
+        Err(error) if may_zero_copy && error.kind() != ErrorKind::InUse => bind(false),
+        bound => bound,
+    }?;
+    let clock_origin = stamps.then(|| clock_origin(ClockId::CLOCK_MONOTONIC));
+    let link = Some(link);
+    let port = Shared { state: state.clone(), queues, loans, program, link, hook, clock_origin };
+    let port = Arc::new(port);
+    lend_buffers(&port, config)?;
+
+    let senders = Senders::new(&port, sending_sockets(&port)?.min(config.tx_queues));
+    let sources = (0..config.rx_queues).map(|queue| XdpSource::new(&port, queue, config));
+    let sources = sources.collect::<Result<_>>()?;
+    let tx = (0..config.tx_queues).map(|queue| senders.queue(queue)).collect();
+    let (takes_all_queues, takes_all_flows) = (chosen.is_empty(), selection.is_everything());
+    let lacks_stamps = config.timestamps && !stamps;
+    let xdp = Xdp {
+        port,
+        senders,
+        lacks_stamps,
+        takes_all_queues,
+        takes_all_flows,
         counted: Mutex::default(),
-        sockets,
-        loans,
-        program,
-        link: Some(link),
-        hook,
-    });
-
-    let source = |number: usize| {
-        let feeding = number * queues / wanted..(number + 1) * queues / wanted;
-        let share = (config.rx_ring_size / feeding.len()).max(SMALLEST_SHARE);
-        XdpSource::new(&xdp, feeding, share, Waiter::new(&state, number)?).ok_or_else(|| {
-            let cause = format!("the pool cannot lend {share} buffers to each of {queues} queues");
-            Error::new(ErrorKind::Exhausted, port, cause).with_remedy(format_args!(
-                "give it more buffers, or run `ethtool -L {name} combined {wanted}`"
-            ))
-        })
     };
-    let sources = (0..wanted).map(source).collect::<Result<_>>()?;
-    let tx = |queue| Box::new(XdpTx { port: xdp.clone(), queue }) as Box<dyn TxBackend>;
-    let tx = (0..config.tx_queues).map(tx).collect();
-    control::start(state.clone(), config, xdp, sources, tx)
+    super::control::start(state, config, Arc::new(xdp), sources, tx)
 }
 
-struct Xdp {
-    state: Arc<Attachment>,
-    /// One for each of the interface's queues.
-    sockets: Vec<XdpSocket>,
-    /// One for each socket that sends.
-    ledgers: Box<[Mutex<Ledger>]>,
-    loans: Loans,
-    /// One for each queue whose device reaches the buffers itself.
-    probes: ReleaseProbes,
-    program: Program,
-    link: Option<Link>,
-    hook: Hook,
-    zero_copy: bool,
-    /// The kernel's drops that are in the port's counters: for lack of room, and all.
-    counted: Mutex<(u64, u64)>,
+/// Gives each bound queue its first buffers.
+fn lend_buffers(port: &Shared, config: &PortConfig) -> Result<()> {
+    let (bound, wanted, share) = (port.queues.len(), config.rx_queues, port.queues.share());
+    let mut batch = port.state.pool.batch(1);
+    let (kind, cause, remedy) = if wanted > bound {
+        let cause = format!("{wanted} receive queues are more than the {bound} that are bound");
+        (ErrorKind::Unsupported, cause, "ask for fewer")
+    } else if !port.queues.iter().all(|queue| port.refill(queue, &mut batch)) {
+        let cause = format!("the pool cannot lend {share} buffers to each of {bound} queues");
+        (ErrorKind::Exhausted, cause, "give it more buffers")
+    } else {
+        // A driver that found the fill ring empty when it was bound does not look again by itself.
+        port.queues.iter().for_each(|queue| queue.rings.wake_receiver());
+        return Ok(());
+    };
+    let name = &port.state.interface.device;
+    Err(Error::new(kind, &port.state.name, cause)
+        .with_remedy(format_args!("{remedy}, or run `ethtool -L {name} combined {wanted}`")))
 }
 
-impl Sockets for Xdp {
-    type Source = XdpSource;
-
-    fn describe(&self) -> String {
-        let mode = match (self.hook, self.zero_copy) {
-            (Hook::Generic, _) => "generic XDP, copy mode",
-            (Hook::Native, true) => "native XDP, zero-copy",
-            (Hook::Native, false) if self.state.pool.has_hugepages() => "native XDP, copy mode",
-            (Hook::Native, false) => "native XDP, copy mode (zero-copy needs hugepages)",
-        };
-        format!("{mode}, queues bound: {}", self.sockets.len())
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        Capabilities { zero_copy: self.zero_copy, ..Capabilities::default() }
-    }
-
-    fn set_receiving(&self, on: bool) -> Result<()> {
-        (0..).zip(&self.sockets).try_for_each(|(queue, rings)| {
-            let result = self.program.set_socket(queue, on.then_some(&rings.socket));
-            result.map_err(|errno| self.state.interface.error("steer a queue", errno))
-        })
-    }
-
-    fn count(&self) {
-        let mut counted = lock(&self.counted);
-        let (mut no_room, mut all) = (0, 0);
-        for kernel in self.sockets.iter().map(XdpSocket::statistics) {
-            // `rx_dropped` has the frames that found no buffer, and those that were too long.
-            no_room += kernel.rx_ring_full + kernel.rx_dropped.min(kernel.rx_fill_ring_empty_descs);
-            all += kernel.rx_ring_full + kernel.rx_dropped;
-        }
-        let new = all.saturating_sub(counted.1);
-        let new_no_room = no_room.saturating_sub(counted.0).min(new);
-        self.state.drop_rx(cause::RX_RING_FULL, new_no_room);
-        self.state.drop_rx(cause::RX_OVERSIZE, new - new_no_room);
-        *counted = (counted.0 + new_no_room, counted.1 + new);
-    }
-
-    fn flush(&self) {
-        let (mut batch, deadline) = (self.state.pool.batch(1), Instant::now() + FLUSH_DEADLINE);
-        for queue in 0..self.ledgers.len() {
-            self.transmit(queue, |transmitter| {
-                while transmitter.reclaim(&mut batch) > 0 && Instant::now() < deadline {
-                    thread::sleep(Duration::from_micros(100));
-                }
-                let left = std::mem::take(&mut transmitter.ledger.unsettled);
-                self.state.drop_tx(cause::TX_STOPPED, left as u64);
-            });
-        }
+/// How many of the bound queues also transmit.
+fn sending_sockets(port: &Shared) -> Result<usize> {
+    let transmitting = port.state.interface.channels().map_or(1, |channels| channels.tx);
+    match port.queues.iter().filter(|queue| queue.number < transmitting).count() {
+        0 => Err(invalid(&port.state.name, "none of the chosen queues can transmit")
+            .with_remedy(format_args!("choose one below {transmitting} too"))),
+        sockets => Ok(sockets),
     }
 }
 
-impl Drop for Xdp {
-    fn drop(&mut self) {
-        self.link = None;
-        self.sockets.clear();
-        // If the driver never lets go, the buffers stay lent for ever.
-        if self.probes.wait(&self.state.interface) {
-            // SAFETY: the sockets are closed, and no device has the buffers.
-            unsafe { self.loans.free_all() };
-        }
-    }
+/// See [`PortName::pool_needs`](crate::PortName::pool_needs).
+pub(super) fn pool_needs(
+    interface: &str,
+    config: &PortConfig,
+    options: &AfXdpConfig,
+) -> Option<(usize, bool)> {
+    config.validate(interface).ok()?;
+    let interface = Interface::open(String::new(), interface).ok()?;
+    let bound = match options.queues.len() {
+        0 => interface.channels().map_or(BOND_QUEUES, |channels| channels.rx),
+        chosen => chosen.min(MOST_QUEUES),
+    };
+    let on_device = if options.copy || options.generic { 0 } else { interface.device_ring_size() };
+    let lent = bound * (queues::share(config, bound) + on_device);
+    Some((lent.saturating_sub(config.rx_queues * config.rx_ring_size), on_device > 0))
 }

@@ -1,124 +1,139 @@
-//! Receives from AF_XDP sockets, and keeps their fill rings full.
+//! Receives from the AF_XDP sockets that feed one of the port's queues.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::Xdp;
-use super::socket::XdpSocket;
+use super::bpf::Hook;
+use super::checksums::finish_seeded;
+use super::queues::Queue;
+use super::shared::Shared;
+use super::socket::XdpRing;
 use crate::buffer::{Entry, Received};
 use crate::drivers::linux::cause;
 use crate::drivers::linux::waiter::Waiter;
 use crate::drivers::listed::Source;
-use crate::offload::Headers;
 use crate::ring::Cursor;
-use crate::{Batch, Result};
+use crate::{Batch, PortConfig, Result};
 
 const PEER_OFFLOADS: &str = "the other end of the veth pair has transmit offloads on, with which \
     VLAN tags and coalesced frames are lost; run `ethtool -K PEER tx off txvlan off` there";
 
-/// Its cursor has the position in each socket's receive ring, and then the socket to look at first.
+/// A cursor has the socket to look at first, and then the position in each socket's receive ring.
+const TURN: usize = 0;
+const POSITIONS: usize = 1;
+
 pub(super) struct XdpSource {
-    port: Arc<Xdp>,
-    /// The interface's queues that feed this one.
-    queues: Range<usize>,
-    /// The buffers that each of them is lent.
-    share: u32,
-    /// A veth pair passes on frames whose checksum the sender left to "the device".
+    port: Arc<Shared>,
+    /// The port's receive queues take the bound queues in turns, and this one has every `step`th.
+    first: usize,
+    step: usize,
+    /// Frames may come from this machine, whose stack leaves their checksums to "the device".
+    has_local_frames: bool,
     is_veth: bool,
-    /// One worker at a time hands buffers to the kernel, and nobody waits for a turn.
-    refilling: AtomicBool,
     waiter: Waiter,
 }
 
 pub(super) struct Item {
-    address: usize,
-    len: usize,
     socket: usize,
+    position: u32,
+    descriptors: u32,
 }
 
 impl XdpSource {
-    /// `None` if the pool cannot lend each queue its `share`.
-    pub fn new(
-        port: &Arc<Xdp>,
-        queues: Range<usize>,
-        share: usize,
-        waiter: Waiter,
-    ) -> Option<Self> {
+    pub fn new(port: &Arc<Shared>, queue: usize, config: &PortConfig) -> Result<Self> {
         let is_veth = port.state.interface.driver().is_some_and(|driver| driver == "veth");
-        let (port, share, refilling) = (port.clone(), share as u32, AtomicBool::new(false));
-        let source = Self { port, queues, share, is_veth, refilling, waiter };
-        let mut batch = source.port.state.pool.batch(1);
-        source.tend(&mut batch, false);
-        source.rings().iter().all(|socket| source.shortfall(socket) == 0).then_some(source)
+        Ok(Self {
+            port: port.clone(),
+            first: queue,
+            step: config.rx_queues,
+            has_local_frames: is_veth || port.hook == Hook::Generic,
+            is_veth,
+            waiter: Waiter::new(&port.state, queue)?,
+        })
     }
 
-    fn rings(&self) -> &[XdpSocket] {
-        &self.port.sockets[self.queues.clone()]
+    #[inline]
+    fn queues(&self) -> impl Iterator<Item = &Queue> + Clone {
+        let indices = (self.first..self.port.queues.len()).step_by(self.step);
+        indices.map(|index| self.port.queues.get(index))
     }
 
-    /// How many more buffers the socket's fill ring should get now.
-    fn shortfall(&self, socket: &XdpSocket) -> u32 {
-        let lent = socket.fill.produced();
-        // The kernel may be late in saying what it has taken off the ring.
-        let room = socket.fill.size.saturating_sub(lent.wrapping_sub(socket.fill.consumed()));
-        socket.rx.consumed().wrapping_add(self.share).wrapping_sub(lent).min(room)
+    #[inline]
+    fn ring(&self, socket: usize) -> &XdpRing {
+        &self.port.queues.get(self.first + socket * self.step).rings.rx
     }
 
-    /// Only while `refilling` is ours. False if the pool ran empty.
-    fn refill(&self, socket: &XdpSocket, batch: &mut Batch) -> bool {
-        let (start, wanted) = (socket.fill.produced(), self.shortfall(socket));
-        let mut lent = 0;
-        while lent < wanted
-            && let Some(buffer) = self.port.loans.lend_free(batch.cache())
-        {
-            let chunk = self.port.state.pool.store().extent(buffer).start;
-            socket.fill.set_address(start.wrapping_add(lent), chunk);
-            lent += 1;
-        }
-        if lent > 0 {
-            socket.fill.set_produced(start.wrapping_add(lent));
-        }
-        lent == wanted
+    /// Ends the loan of a descriptor's buffer. Returns that, and the bytes' offset and number.
+    #[inline]
+    fn recall(&self, ring: &XdpRing, position: u32) -> Option<(u32, usize, usize)> {
+        let (start, len) = (ring.address(position), ring.len(position));
+        let buffer = self.port.loans.recall(start)?;
+        let end = self.port.state.pool.store().extent(buffer).end;
+        Some((buffer, start, if len <= end - start { len } else { 0 }))
     }
 
     /// Adds the frame to the batch, or says why it is dropped.
-    fn deliver(&self, item: &Item, notes: Received, batch: &mut Batch) -> Result<(), &'static str> {
-        let (&Item { address, len, .. }, row) = (item, batch.len());
-        let store = self.port.state.pool.store();
-        let buffer = self.port.loans.recall(address).ok_or(cause::RX_BAD_DESCRIPTOR)?;
-        let fits = len <= store.extent(buffer).end - address;
-        let entry = Entry::new(store, buffer, if fits { len } else { 0 }).received(notes);
-        // SAFETY: the buffer is ours again, the frame lies within it, and only `take` calls this,
-        // with a batch of the port's pool.
-        unsafe { batch.adopt(Entry { start: address as u32, ..entry }) };
-        match batch.get_mut(row).filter(|frame| fits && store.within_mtu(frame)) {
-            Some(mut frame) if self.is_veth => self.finish_checksum(&mut frame),
-            Some(_) => {}
-            None => {
-                batch.truncate(row);
-                return Err(cause::RX_OVERSIZE);
+    ///
+    /// # Safety
+    ///
+    /// As for [`Source::take`].
+    unsafe fn deliver(
+        &self,
+        item: &Item,
+        notes: Received,
+        batch: &mut Batch,
+    ) -> Result<(), &'static str> {
+        let (store, ring, row) =
+            (self.port.state.pool.store(), self.ring(item.socket), batch.len());
+        let first = self.recall(ring, item.position);
+        let mut len = first.map_or(0, |(_, _, len)| len);
+        let mut outcome = if len > 0 { Ok(()) } else { Err(cause::RX_BAD_DESCRIPTOR) };
+        // One frame is one buffer, so the other parts of a jumbo frame are copied behind the first.
+        for position in (1..item.descriptors).map(|part| item.position.wrapping_add(part)) {
+            let part = self.recall(ring, position);
+            match (first, part) {
+                (Some((buffer, start, _)), Some((_, from, more @ 1..))) => {
+                    if start + len + more <= store.extent(buffer).end {
+                        let base = store.base().as_ptr();
+                        // SAFETY: both buffers are ours again, and the ranges lie within them.
+                        unsafe {
+                            base.add(from).copy_to_nonoverlapping(base.add(start + len), more)
+                        };
+                        len += more;
+                    } else {
+                        outcome = Err(cause::RX_OVERSIZE);
+                    }
+                }
+                _ => outcome = Err(cause::RX_BAD_DESCRIPTOR),
+            }
+            if let Some((buffer, ..)) = part {
+                // SAFETY: the buffer is ours again, and the batch is of the port's pool.
+                unsafe { batch.cache().give_one(buffer) };
             }
         }
-        Ok(())
-    }
-
-    /// AF_XDP has no flag for an unfinished checksum, but the field then holds its seed.
-    fn finish_checksum(&self, frame: &mut [u8]) {
-        let Some(headers) = Headers::locate(frame) else { return };
-        let Some(transport) = headers.transport else { return };
-        let seed = headers.pseudo_header_sum(frame, headers.end - headers.l4).to_be_bytes();
-        let field = headers.l4 + transport.checksum_offset();
-        if frame[field..].starts_with(&seed) {
-            headers.finish_transport_checksum(frame);
-            // One finished checksum in 65,536 equals its seed.
-            if !frame[field..].starts_with(&seed) {
+        let Some((buffer, start, _)) = first else { return outcome };
+        let arrival = notes.arrival.map(|now| self.arrival_time(buffer).unwrap_or(now).min(now));
+        let entry = Entry::new(store, buffer, len).received(Received { arrival, ..notes });
+        // SAFETY: the buffer is ours again, the frame lies within it, and the batch is of the port's
+        // pool.
+        unsafe { batch.adopt(Entry { start: start as u32, ..entry }) };
+        if let Some(mut frame) = batch.get_mut(row).filter(|_| outcome.is_ok()) {
+            if !store.within_mtu(&frame) {
+                outcome = Err(cause::RX_OVERSIZE);
+            } else if self.has_local_frames && finish_seeded(&mut frame) && self.is_veth {
                 self.port.state.advise(|| PEER_OFFLOADS.into());
             }
         }
+        outcome.inspect_err(|_| batch.truncate(row))
+    }
+
+    /// The program's stamp on a buffer that has been recalled. Not every driver lets it make one.
+    fn arrival_time(&self, buffer: u32) -> Option<u64> {
+        let origin = self.port.clock_origin?;
+        // SAFETY: the buffer is ours again, and has the headroom since there is an origin.
+        u64::from_ne_bytes(unsafe { self.port.stamp_of(buffer).read() }).checked_sub(origin)
     }
 }
 
@@ -132,66 +147,66 @@ fn prefetch(_header: *const u8) {
     }
 }
 
+/// The descriptors behind the cursor in the ring of this socket.
+#[inline]
+fn waiting(cursor: &Cursor, socket: usize, queue: &Queue) -> u32 {
+    queue.rings.rx.produced().wrapping_sub(cursor.get(POSITIONS + socket) as u32)
+}
+
 impl Source for XdpSource {
     type Item = Item;
     const COPIES: bool = false;
 
     fn cursor_words(&self) -> usize {
-        self.queues.len() + 1
+        POSITIONS + self.port.queues.capacity().div_ceil(self.step)
     }
 
     fn backlog(&self, cursor: &Cursor, limit: usize) -> usize {
-        let waiting = |(number, socket): (usize, &XdpSocket)| {
-            socket.rx.produced().wrapping_sub(cursor.get(number) as u32) as usize
-        };
-        limit.min(self.rings().iter().enumerate().map(waiting).sum())
+        let waiting = |(socket, queue)| waiting(cursor, socket, queue) as usize;
+        limit.min(self.queues().enumerate().map(waiting).sum())
     }
 
     fn next(&self, cursor: &Cursor, _: &mut Batch) -> Option<Item> {
-        let rings = self.rings();
-        let turn = cursor.get(rings.len()) as usize;
-        let has_frame = |&socket: &usize| rings[socket].rx.produced() != cursor.get(socket) as u32;
-        let socket = (turn..rings.len()).chain(0..turn).find(has_frame)?;
-        let (rx, position) = (&rings[socket].rx, cursor.get(socket) as u32);
-        cursor.set(socket, position.wrapping_add(1).into());
-        cursor.set(rings.len(), socket as u64 + 1);
-        let address = rx.address(position);
-        prefetch(self.port.state.pool.store().base().as_ptr().wrapping_add(address));
-        Some(Item { address, len: rx.len(position), socket })
+        let (sockets, turn) = (self.queues().enumerate(), cursor.get(TURN) as usize);
+        let mut in_turn = sockets.clone().skip(turn).chain(sockets.take(turn));
+        let (socket, queue) =
+            in_turn.find(|&(socket, queue)| waiting(cursor, socket, queue) > 0)?;
+        let (ring, position) = (&queue.rings.rx, cursor.get(POSITIONS + socket) as u32);
+        let is_last = |&count: &u32| !ring.is_continued(position.wrapping_add(count - 1));
+        let descriptors = (1..=waiting(cursor, socket, queue).min(ring.size)).find(is_last)?;
+        cursor.set(POSITIONS + socket, position.wrapping_add(descriptors).into());
+        cursor.set(TURN, socket as u64 + 1);
+        prefetch(self.port.state.pool.store().base().as_ptr().wrapping_add(ring.address(position)));
+        Some(Item { socket, position, descriptors })
     }
 
     unsafe fn take(&self, item: Item, notes: Received, batch: &mut Batch) -> u32 {
-        if let Err(cause) = self.deliver(&item, notes, batch) {
+        // SAFETY: these are the promises of our own caller.
+        if let Err(cause) = unsafe { self.deliver(&item, notes, batch) } {
             self.port.state.drop_rx(cause, 1);
         }
-        item.socket as u32
+        item.descriptors << u16::BITS | item.socket as u32
     }
 
-    fn release(&self, socket: u32) {
-        let rx = &self.rings()[socket as usize].rx;
-        rx.set_consumed(rx.consumed().wrapping_add(1));
+    fn release(&self, receipt: u32) {
+        let ring = self.ring((receipt as u16).into());
+        ring.set_consumed(ring.consumed().wrapping_add(receipt >> u16::BITS));
     }
 
     fn tend(&self, batch: &mut Batch, _: bool) {
-        // The turn is taken only with work to do and a buffer to do it with, so never by a worker
-        // that polls an idle queue. What a loser leaves undone, the next poll does.
-        if self.rings().iter().any(|socket| self.shortfall(socket) > 0) {
-            let mut enough = batch.cache().reserve(1) == 1;
-            if enough && !self.refilling.swap(true, Acquire) {
-                enough = self.rings().iter().all(|socket| self.refill(socket, batch));
-                self.refilling.store(false, Release);
-            }
-            if !enough {
-                self.port.state.pool_empty.fetch_add(1, Relaxed);
-            }
+        let mut has_enough = true;
+        for queue in self.queues() {
+            has_enough &= self.port.refill(queue, batch);
+            queue.rings.wake_receiver();
         }
-        let sleeping = self.rings().iter().filter(|socket| socket.fill.needs_wakeup());
-        sleeping.for_each(XdpSocket::wake_receiver);
+        if !has_enough {
+            self.port.state.pool_empty.fetch_add(1, Relaxed);
+        }
     }
 
     fn arm(&self) -> Result<bool> {
-        self.waiter.arm(&self.port.state, self.rings().iter().map(|rings| &rings.socket))?;
-        Ok(self.rings().iter().all(|socket| socket.fill.produced() != socket.rx.produced()))
+        self.waiter.arm(&self.port.state, self.queues().map(|queue| &queue.rings.socket))?;
+        Ok(self.queues().all(|queue| queue.rings.fill.produced() != queue.rings.rx.produced()))
     }
 
     fn fd(&self) -> BorrowedFd<'_> {

@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::{SOL_XDP, xdp_ring_offset};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::drivers::linux::sys::{Plain, SharedMemory, Socket, page_size};
 
@@ -82,9 +84,16 @@ impl XdpRing {
         self.word(position, 2).load(Relaxed) as usize
     }
 
+    /// Whether the frame goes on in the next entry.
     #[inline]
-    pub fn set_len(&self, position: u32, len: usize) {
+    pub fn is_continued(&self, position: u32) -> bool {
+        self.word(position, 3).load(Relaxed) & libc::XDP_PKT_CONTD != 0
+    }
+
+    #[inline]
+    pub fn set_len(&self, position: u32, len: usize, is_continued: bool) {
         self.word(position, 2).store(len as u32, Relaxed);
+        self.word(position, 3).store(if is_continued { libc::XDP_PKT_CONTD } else { 0 }, Relaxed);
     }
 }
 
@@ -95,8 +104,6 @@ const LOW_HALF: usize = cfg!(target_endian = "big") as usize;
 pub(super) struct Umem {
     pub memory: NonNull<[u8]>,
     pub chunk_size: usize,
-    /// What a chunk leaves free in front of a frame, beyond the kernel's own headroom.
-    pub headroom: usize,
 }
 
 impl Umem {
@@ -142,7 +149,7 @@ impl XdpSocket {
         let place =
             [umem.memory.cast::<u8>().expose_provenance().get() as u64, umem.memory.len() as u64];
         let flags = libc::XDP_UMEM_UNALIGNED_CHUNK_FLAG;
-        let value = Registration(place, [umem.chunk_size as u32, umem.headroom as u32, flags, 0]);
+        let value = Registration(place, [umem.chunk_size as u32, 0, flags, 0]);
         // SAFETY: the kernel pins the pages, and writes only to chunks from a fill ring.
         unsafe { self.socket.set_with_pointers(SOL_XDP, libc::XDP_UMEM_REG, &value) }
     }
@@ -174,8 +181,14 @@ impl XdpSocket {
         self.socket.get(SOL_XDP, option).unwrap_or(T::zeroed())
     }
 
+    /// Has a driver that has run out of buffers look at the fill ring again. Linux 5.10 does that
+    /// only for `poll`.
+    #[inline]
     pub fn wake_receiver(&self) {
-        let _ = nix::sys::socket::recv(self.socket.raw(), &mut [], DONT_WAIT);
+        if self.fill.needs_wakeup() {
+            let _ =
+                poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO);
+        }
     }
 
     pub fn wake_transmitter(&self) -> nix::Result<()> {

@@ -1,35 +1,40 @@
 //! Sends through AF_XDP sockets. Queues share a socket if the interface has too few.
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
 
+use ixy_packet::Segments;
 use nix::errno::Errno;
 
-use super::Xdp;
+use super::shared::Shared;
 use super::socket::XdpSocket;
 use crate::buffer::ETHERNET_HEADER;
 use crate::drivers::linux::cause;
 use crate::drivers::linux::sys::lock;
-use crate::offload::{Segments, finish_checksums};
 use crate::port::TxBackend;
 use crate::{Batch, Result};
 
-/// The books of one socket's transmit ring.
+/// How long a stop waits for queued frames to leave.
+const FLUSH_DEADLINE: Duration = Duration::from_millis(100);
+
+/// The state of one socket's transmit ring.
 #[derive(Default)]
-pub(super) struct Ledger {
+struct Ledger {
     /// The next entry to write.
     position: u32,
     /// Frames that were taken and are counted neither as sent nor as dropped.
-    pub unsettled: usize,
+    unsettled: usize,
 }
 
 /// A socket's transmit and completion rings, while their lock is held.
-pub(super) struct Transmitter<'a> {
-    pub port: &'a Xdp,
-    pub socket: &'a XdpSocket,
-    pub ledger: &'a mut Ledger,
+struct Transmitter<'a> {
+    port: &'a Shared,
+    socket: &'a XdpSocket,
+    ledger: &'a mut Ledger,
     /// The transmit queue that is credited.
-    pub queue: usize,
+    queue: usize,
 }
 
 /// Why a frame was not queued.
@@ -49,10 +54,24 @@ impl Transmitter<'_> {
         self.socket.tx.size as usize - self.in_flight()
     }
 
-    fn post(&mut self, address: u32, len: usize) {
-        self.socket.tx.set_address(self.ledger.position, address as usize);
-        self.socket.tx.set_len(self.ledger.position, len);
-        self.ledger.position = self.ledger.position.wrapping_add(1);
+    fn descriptors(&self, start: u32, len: usize) -> usize {
+        self.port.loans.pieces(start as usize..start as usize + len).count()
+    }
+
+    /// Queues the frame of `len` bytes at the offset `start`, for which there is room.
+    ///
+    /// # Safety
+    ///
+    /// It lies in `buffer`, an ordinary one of the pool, which the caller owns and gives up.
+    unsafe fn post(&mut self, buffer: u32, start: u32, len: usize) {
+        let (first, end) = (self.ledger.position, start as usize + len);
+        for piece in self.port.loans.pieces(start as usize..end) {
+            self.socket.tx.set_address(self.ledger.position, piece.start);
+            self.socket.tx.set_len(self.ledger.position, piece.len(), piece.end < end);
+            self.ledger.position = self.ledger.position.wrapping_add(1);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.port.loans.lend(buffer, self.ledger.position.wrapping_sub(first) as usize) };
     }
 
     fn send(&mut self, batch: &mut Batch) -> usize {
@@ -74,7 +93,7 @@ impl Transmitter<'_> {
             // SAFETY: the batch owns the buffer, and forgets the row below.
             unsafe {
                 match outcome {
-                    Ok(Queued::Itself) => self.port.loans.lend(entry.buffer),
+                    Ok(Queued::Itself) => self.post(entry.buffer, entry.start, entry.length()),
                     _ => batch.cache().give_one(entry.buffer),
                 }
             }
@@ -95,17 +114,18 @@ impl Transmitter<'_> {
             return Err(Refusal::Drop(cause::TX_MALFORMED));
         }
         if frame.checksums_requested() && segment_size.is_none() {
-            finish_checksums(&mut frame);
+            self.port.state.fill_checksums(&mut frame);
         }
-        if segment_size.is_some() || !self.port.loans.is_lendable(entry.buffer) {
+        let descriptors = self.descriptors(entry.start, frame.len());
+        let is_out_of_reach = self.port.state.pool.store().is_large(entry.buffer)
+            || (descriptors > 1 && !self.port.loans.needs_multi_buffer());
+        if segment_size.is_some() || is_out_of_reach {
             return self.queue_copies(batch, row, segment_size);
         }
-        self.admit(&frame, 1)?;
-        self.post(entry.start, frame.len());
-        Ok(Queued::Itself)
+        self.admit(&frame, descriptors).map(|()| Queued::Itself)
     }
 
-    /// Checks `count` frames, of which `first` is the longest.
+    /// Checks frames that take `count` descriptors, and of which `first` is the longest.
     fn admit(&self, first: &[u8], count: usize) -> Result<(), Refusal> {
         if !self.port.state.pool.store().within_mtu(first) || count > self.socket.tx.size as usize {
             return Err(Refusal::Drop(cause::TX_OVERSIZE));
@@ -130,23 +150,26 @@ impl Transmitter<'_> {
         let segments = segment_size.map(cut).transpose()?;
         let count = segments.map_or(1, |segments| segments.count());
         let len = |index| segments.map_or(frame.len(), |segments| segments.frame_len(index));
-        self.admit(&frame[..len(0)], count)?;
+        // Every buffer has its frames at the same place in a page, if that matters.
+        let headroom = self.port.state.pool.store().headroom() as u32;
+        self.admit(&frame[..len(0)], count * self.descriptors(headroom, len(0)))?;
 
-        let loans = &self.port.loans;
-        let buffers: Vec<_> = (0..count).map_while(|_| loans.lend_free(batch.cache())).collect();
+        let buffers: Vec<_> = (0..count).map_while(|_| batch.cache().take_one(0)).collect();
         if buffers.len() < count {
-            buffers.iter().for_each(|&buffer| self.free(buffer as usize, batch));
+            // SAFETY: the cache has just handed them over.
+            buffers.into_iter().for_each(|buffer| unsafe { batch.cache().give_one(buffer) });
             return Err(Refusal::NoRoom);
         }
         for (index, buffer) in buffers.into_iter().enumerate() {
-            // SAFETY: the buffer is not posted yet, and holds any frame within the MTU.
+            // SAFETY: the buffer is ours, and holds any frame within the MTU.
             let out =
                 unsafe { std::slice::from_raw_parts_mut(base.add(buffer as usize), len(index)) };
             match segments {
                 Some(segments) => _ = segments.write(index, out),
                 None => out.copy_from_slice(frame),
             }
-            self.post(buffer, len(index));
+            // SAFETY: the buffer is an ordinary one, and is not used again.
+            unsafe { self.post(buffer, buffer, len(index)) };
         }
         Ok(Queued::Copies)
     }
@@ -176,7 +199,7 @@ impl Transmitter<'_> {
     }
 
     /// Returns how many entries are still in flight.
-    pub fn reclaim(&mut self, batch: &mut Batch) -> usize {
+    fn reclaim(&mut self, batch: &mut Batch) -> usize {
         self.wake();
         let completion = &self.socket.completion;
         let (start, end) = (completion.consumed(), completion.produced());
@@ -194,28 +217,61 @@ impl Transmitter<'_> {
 
 #[derive(Clone, Copy)]
 enum Queued {
+    /// There is room for it, and the caller is to post it.
     Itself,
     Copies,
 }
 
-pub(super) struct XdpTx {
-    pub port: Arc<Xdp>,
-    pub queue: usize,
+/// The sockets that send, which are the first of the bound ones.
+pub(super) struct Senders {
+    port: Arc<Shared>,
+    ledgers: Box<[Mutex<Ledger>]>,
 }
 
-impl Xdp {
-    pub(super) fn transmit<T>(&self, queue: usize, work: impl FnOnce(&mut Transmitter) -> T) -> T {
-        let index = queue % self.ledgers.len();
-        let (socket, ledger) = (&self.sockets[index], &mut *lock(&self.ledgers[index]));
-        work(&mut Transmitter { port: self, socket, ledger, queue })
+impl Senders {
+    pub fn new(port: &Arc<Shared>, sockets: usize) -> Arc<Self> {
+        Arc::new(Self {
+            port: port.clone(),
+            ledgers: (0..sockets).map(|_| Mutex::default()).collect(),
+        })
     }
+
+    pub fn queue(self: &Arc<Self>, queue: usize) -> Box<dyn TxBackend> {
+        Box::new(XdpTx { senders: self.clone(), queue })
+    }
+
+    fn transmit<T>(&self, queue: usize, work: impl FnOnce(&mut Transmitter) -> T) -> T {
+        let (port, index) = (&*self.port, queue % self.ledgers.len());
+        let (socket, ledger) = (&port.queues.get(index).rings, &mut *lock(&self.ledgers[index]));
+        work(&mut Transmitter { port, socket, ledger, queue })
+    }
+
+    /// Lets queued frames leave, and counts those that do not.
+    pub fn flush(&self) {
+        let state = &self.port.state;
+        let (mut batch, deadline) = (state.pool.batch(1), Instant::now() + FLUSH_DEADLINE);
+        for queue in 0..self.ledgers.len() {
+            self.transmit(queue, |transmitter| {
+                while transmitter.reclaim(&mut batch) > 0 && Instant::now() < deadline {
+                    thread::sleep(Duration::from_micros(100));
+                }
+                let left = std::mem::take(&mut transmitter.ledger.unsettled);
+                state.drop_tx(cause::TX_STOPPED, left as u64);
+            });
+        }
+    }
+}
+
+struct XdpTx {
+    senders: Arc<Senders>,
+    queue: usize,
 }
 
 impl TxBackend for XdpTx {
     fn send(&mut self, batch: &mut Batch) -> Result<usize> {
-        let state = &self.port.state;
-        self.port.transmit(self.queue, |transmitter| {
-            // Asked under the lock, so that nothing is queued after a stop has settled the books.
+        let state = &self.senders.port.state;
+        self.senders.transmit(self.queue, |transmitter| {
+            // Asked under the lock, so that nothing is queued after a stop has counted what is left.
             if state.can_send()? {
                 return Ok(transmitter.send(batch));
             }
@@ -227,7 +283,7 @@ impl TxBackend for XdpTx {
     }
 
     fn reclaim(&mut self, batch: &mut Batch) -> Result<usize> {
-        self.port.state.health.check()?;
-        Ok(self.port.transmit(self.queue, |transmitter| transmitter.reclaim(batch)))
+        self.senders.port.state.health.check()?;
+        Ok(self.senders.transmit(self.queue, |transmitter| transmitter.reclaim(batch)))
     }
 }
