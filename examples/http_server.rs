@@ -64,7 +64,8 @@ fn run(options: Options) -> HandlerResult {
         let buffer = |bytes| SocketBuffer::new(vec![0; bytes]);
         (sockets.add(Socket::new(buffer(REQUEST_BYTES), buffer(SEND_BYTES))), None)
     });
-    tracing::info!("running on {}, port {HTTP_PORT}", IpAddr::from(options.address.address()));
+    let (address, mode) = (IpAddr::from(options.address.address()), port.control().describe());
+    tracing::info!("running on {address}, port {HTTP_PORT} ({mode})");
     loop {
         for (handle, bytes_left) in &mut connections {
             serve(sockets.get_mut(*handle), bytes_left)?;

@@ -71,6 +71,8 @@ pub struct PortReport {
     pub tx_packets: u64,
     /// Bytes that have left it.
     pub tx_bytes: u64,
+    /// The frames that it has added by cutting up coalesced ones. They count as `created`.
+    pub tx_extra_segments: u64,
     /// Frames that the port itself has dropped, by cause.
     pub dropped: BTreeMap<&'static str, u64>,
     /// Frames delivered by each receive queue.
@@ -156,6 +158,7 @@ impl Report {
     pub(super) fn add_port(&mut self, port: PortReport) {
         self.rx_packets += port.rx_packets;
         self.tx_packets += port.tx_packets;
+        self.created += port.tx_extra_segments;
         for (cause, frames) in &port.dropped {
             *self.dropped.entry(cause).or_default() += frames;
         }
@@ -176,6 +179,7 @@ impl PortReport {
             rx_bytes: counters.rx_bytes,
             tx_packets: counters.tx_packets,
             tx_bytes: counters.tx_bytes,
+            tx_extra_segments: counters.tx_extra_segments,
             dropped: counters.rx_dropped.iter().chain(counters.tx_dropped.iter()).collect(),
             rx_queue_packets: counters.rx_queue_packets,
             rx_queue_backlog: Vec::new(),

@@ -96,6 +96,26 @@ fn a_frame_that_overflows_its_block_is_counted_and_never_delivered_in_part() {
 }
 
 #[test]
+fn a_block_that_the_kernel_closes_empty_repeats_no_frame_of_the_last_lap() {
+    isolated(|| {
+        let pair = Pair::silent("mtu 9000");
+        let (pool, config) =
+            (Pool::builder().mtu(9000).buffers(512).build().unwrap(), config(|_| ()));
+        let near = End::try_open(&pair.near, "af_packet:eth0,block=4096", &pool, &config).unwrap();
+        let mut far = End::try_open(&pair.far, "af_packet:eth0", &pool, &config).unwrap();
+        // Each takes a block of its own, and there are 64.
+        for number in 0..70 {
+            far.send(&frame(number, 60));
+            assert_eq!(number_of(&near.receive()), number);
+        }
+        far.send(&frame(70, 8000));
+        far.send(&frame(71, 60));
+        assert_eq!(number_of(&near.receive()), 71);
+        assert_eq!(near.control.counters().rx_dropped.get("rx_oversize"), 1);
+    });
+}
+
+#[test]
 fn a_frame_that_is_coalesced_inside_a_tunnel_on_any_port_arrives_as_its_segments() {
     isolated(|| {
         let pair = Pair::addressed("");

@@ -195,7 +195,25 @@ fn a_coalesced_frame_is_cut_up_to_be_sent() {
         near.batch.push(input.receive()).unwrap();
         near.flush();
         expect_segments(&far, &payload);
-        assert_eq!(near.control.counters().tx_packets, 1);
+        let counters = near.control.counters();
+        assert_eq!((counters.tx_packets, counters.tx_extra_segments), (101, 100));
+        assert_eq!(counters.tx_bytes, 101 * 42 + payload.len() as u64);
+    });
+}
+
+#[test]
+fn frames_that_the_kernel_drops_count_neither_as_sent_nor_with_their_bytes() {
+    isolated_as_root(|| {
+        let pair = Pair::silent("");
+        let mut near = End::open(&pair.near, "af_xdp:eth0");
+        pair.far.run("ip link set eth0 mtu 1000");
+        for len in [100, 1400, 1300, 200, 300, 1200] {
+            near.batch.push_bytes(&frame(0, len)).unwrap();
+        }
+        near.flush();
+        let counters = near.control.counters();
+        assert_eq!((counters.tx_packets, counters.tx_bytes), (3, 600));
+        assert_eq!(counters.tx_dropped.get("tx_kernel"), 3);
     });
 }
 

@@ -263,7 +263,7 @@ fn a_frame_is_dated_by_its_arrival_and_not_by_the_poll(name: &str) {
     let after = Instant::now();
     thread::sleep(30 * ERROR);
     let arrival = near.receive().arrival().unwrap();
-    // Not every kernel lets an XDP program leave a stamp. The lab has one that does.
+    // Not every kernel lets an XDP program leave a stamp.
     if name.starts_with("af_xdp") && near.control.describe().contains("no kernel time stamps") {
         return assert!((after + 30 * ERROR..Instant::now()).contains(&arrival));
     }

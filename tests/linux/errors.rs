@@ -65,6 +65,20 @@ fn an_interface_without_ethernet_is_refused() {
 }
 
 #[test]
+fn a_lack_of_descriptors_is_not_taken_for_a_missing_interface() {
+    isolated(|| {
+        let pair = Pair::silent("");
+        let attempt = |limit| {
+            let wrapper = format!("prlimit --nofile={limit}");
+            run(&mut example_in(&pair.near, &wrapper, "forwarder", "af_packet:eth0 --duration 0"))
+        };
+        for finished in (6..40).map(attempt).take_while(|finished| !finished.status.success()) {
+            assert!(finished.error().contains("Too many open files"), "{}", finished.error());
+        }
+    });
+}
+
+#[test]
 fn a_tap_port_needs_a_tap_interface_to_itself() {
     isolated_as_root(|| {
         let pair = Pair::silent("");

@@ -118,9 +118,9 @@ impl<S: Source> ListedQueue<S> {
             }
             let (is_idle, is_late) = (self.lister.is_idle(), Instant::now() >= deadline);
             let has_more = |cursor: &Cursor| {
-                self.source.is_filling(cursor) || self.source.backlog(cursor, 1) > 0
+                (!is_late && self.source.is_filling(cursor)) || self.source.backlog(cursor, 1) > 0
             };
-            if is_idle && (is_late || !self.lister.look(has_more)) {
+            if is_idle && !self.lister.look(has_more) {
                 return Ok(());
             } else if is_late {
                 let cause = "a thread has been inside a receive for two seconds";

@@ -31,6 +31,7 @@ pub(crate) struct PortState {
     pub tx: Box<[CachePadded<Traffic>]>,
     pub pool_empty: CachePadded<AtomicU64>,
     pub(super) checksums_skipped: AtomicU64,
+    extra_segments: AtomicU64,
     rx_dropped: DropCounters,
     tx_dropped: DropCounters,
     mac_address: AtomicU64,
@@ -66,6 +67,7 @@ impl PortState {
             tx: traffic(config.tx_queues),
             pool_empty: CachePadded::default(),
             checksums_skipped: AtomicU64::new(0),
+            extra_segments: AtomicU64::new(0),
             rx_dropped: DropCounters::default(),
             tx_dropped: DropCounters::default(),
             mac_address: AtomicU64::new(0),
@@ -110,6 +112,11 @@ impl PortState {
         self.tx_dropped.add(cause, frames);
     }
 
+    /// Cutting up a coalesced frame has made this many more frames to be sent or dropped.
+    pub fn add_extra_segments(&self, frames: usize) {
+        self.extra_segments.fetch_add(frames as u64, Relaxed);
+    }
+
     /// What has been counted here.
     pub fn counters(&self) -> Counters {
         let packets = |queues: &[CachePadded<Traffic>]| -> Vec<u64> {
@@ -126,6 +133,7 @@ impl PortState {
             rx_queue_packets,
             tx_queue_packets,
             pool_empty: self.pool_empty.load(Relaxed),
+            tx_extra_segments: self.extra_segments.load(Relaxed),
             tx_checksums_skipped: self.checksums_skipped.load(Relaxed),
             link_changes: self.link_changes.load(Relaxed),
         }

@@ -99,6 +99,9 @@ pub struct Counters {
     pub rx_queue_packets: Vec<u64>,
     /// `tx_packets` for each transmit queue.
     pub tx_queue_packets: Vec<u64>,
+    /// A coalesced frame that the port cuts up is in `tx_packets` or `tx_dropped` once for each
+    /// segment. This is the number of segments, less that of the frames which they came from.
+    pub tx_extra_segments: u64,
     /// Polls that left frames waiting because the pool had no buffer.
     pub pool_empty: u64,
     /// Frames that asked for checksums, and were sent with one that could not be computed: they were

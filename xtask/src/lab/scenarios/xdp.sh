@@ -224,6 +224,21 @@ works_on_a_bond() {
     stop_forwarder
 }
 
+# The frames wait for the forwarder, so that the kernel drops them from the middle of its ring.
+counts_what_the_kernel_will_not_send() {
+    start_forwarder af_packet:left,udp=9 af_xdp:right,udp=9 --poll interrupt
+    ip -n right link set eth0 mtu 1000
+    ip -n left neighbour replace 10.1.0.99 lladdr 02:00:00:00:00:99 dev eth0
+    kill -STOP "$forwarder"
+    # shellcheck disable=SC2016
+    ip netns exec left perl -MSocket -e 'socket(my $s, AF_INET, SOCK_DGRAM, 0);
+        send($s, "x" x $_, 0, pack_sockaddr_in(9, inet_aton("10.1.0.99"))) for (1400, 58) x 20'
+    kill -CONT "$forwarder"
+    stop_forwarder
+    ip -n right link set eth0 mtu 1500
+    reported '.dropped == {tx_kernel: 20} and .tx_packets == 20 and .ports[1].tx_bytes == 2000'
+}
+
 survives_a_segmented_datagram() {
     start_forwarder af_packet:left af_packet:right --poll interrupt
     echoes 10.1.0.2
@@ -257,6 +272,7 @@ old_kernel() {
     check "the IOMMU translates" set_up DMA
     check "frames that the NICs drop are counted" counts_what_the_nics_drop
     add_hosts
+    check "AF_XDP counts what the kernel will not send" counts_what_the_kernel_will_not_send
     check "AF_PACKET carries TCP in VXLAN without the kernel's UDP segmentation" carries_tunnel vxlan
     check "AF_PACKET survives a UDP_SEGMENT datagram" survives_a_segmented_datagram
 }

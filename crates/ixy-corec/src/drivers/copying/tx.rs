@@ -151,8 +151,11 @@ impl<O: Outbound> Lane<O> {
             segment.resize(segments.frame_len(index), 0);
             segments.write(index, &mut segment);
             check_len(port, &segment)?;
-            let len = if index + 1 == count { frame.len() as u32 } else { 0 };
-            self.push(&segment, None, Record { len, queue })?.then_some(()).ok_or(cause::TX_PARTIAL)
+            let record = Record { len: segment.len() as u32, queue };
+            self.push(&segment, None, record)?.then_some(()).ok_or(cause::TX_PARTIAL)?;
+            // What follows is one more frame, whether it is sent or dropped.
+            port.add_extra_segments(usize::from(index + 1 < count));
+            Ok(())
         });
         self.segment = segment;
         pushed.map(|()| true)

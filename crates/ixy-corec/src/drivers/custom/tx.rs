@@ -65,14 +65,14 @@ impl CustomTx {
         if let Some(cause) = self.refusal(&segments[0]) {
             return refuse(cause);
         }
-        match self.offer(&segments.iter().map(Vec::as_slice).collect::<Vec<_>>())? {
-            0 => Ok(0),
-            sent if sent < segments.len() => refuse(cause::TX_PARTIAL),
-            _ => {
-                self.port.tx[self.number].add(1, frame.len());
-                Ok(1)
-            }
+        let sent = self.offer(&segments.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        if sent == 0 {
+            return Ok(0);
         }
+        self.port.add_extra_segments(segments.len() - 1);
+        self.port.tx[self.number].add(sent, segments[..sent].iter().map(Vec::len).sum());
+        self.port.drop_tx(cause::TX_PARTIAL, (segments.len() - sent) as u64);
+        Ok(1)
     }
 }
 

@@ -14,8 +14,6 @@ use crate::{Batch, Result};
 
 /// The shadow entry of a context descriptor.
 const NO_BUFFER: u32 = u32::MAX;
-/// Set in the shadow entry of a segment that is not its frame's last. Buffer names are even.
-const NOT_LAST: u32 = 1;
 
 /// Slots are numbered like receive ids. Those from `clean` to `next` are in flight, and the ring
 /// owns their buffers, which are never large ones.
@@ -158,15 +156,15 @@ impl TxRing {
         }
     }
 
-    /// Queues one frame, or a segment that has `more` behind it. There must be room.
+    /// Queues one frame. There must be room.
     ///
     /// # Safety
     ///
     /// The entry must lie in an ordinary buffer of the ring's pool, which the caller gives up.
-    pub unsafe fn queue_one<F: Format>(&mut self, entry: Entry, more: bool) {
+    pub unsafe fn queue_one<F: Format>(&mut self, entry: Entry) {
         let address = self.slots.pool_address + u64::from(entry.start);
         let command = F::tx_command(entry.length() as u32);
-        self.write([address, command], entry.buffer | if more { NOT_LAST } else { 0 });
+        self.write([address, command], entry.buffer);
     }
 
     fn write(&mut self, words: [u64; 2], shadow: u32) {
@@ -177,7 +175,7 @@ impl TxRing {
         // SAFETY: the index is within the ring, whose shadow is ours alone.
         unsafe { *self.slots.shadow(index) = shadow };
         self.next += 1;
-        if shadow & NOT_LAST != 0 {
+        if shadow == NO_BUFFER {
             self.plain_from = self.next;
             self.progress.not_frames.fetch_add(1, Release);
         }
@@ -278,7 +276,7 @@ impl TxRing {
         for shadow in (self.clean..end).map(|slot| self.shadow(slot)) {
             if shadow != NO_BUFFER {
                 // SAFETY: the ring owned the buffer, and forgets it below.
-                unsafe { cache.give_one(shadow & !NOT_LAST) };
+                unsafe { cache.give_one(shadow) };
             }
         }
         self.clean = end;
@@ -296,7 +294,7 @@ impl TxRing {
             .rev()
             .take(behind.unwrap_or(usize::MAX))
             .take_while(|&slot| self.second_word(slot).load(Acquire) & done != done)
-            .filter(|&slot| self.shadow(slot) & NOT_LAST == 0)
+            .filter(|&slot| self.shadow(slot) != NO_BUFFER)
             .count() as u64;
         // SAFETY: the caller's promise, and the cache is of the ring's pool.
         unsafe { self.free_until(self.next, self.slots.pool.batch(1).cache()) };

@@ -104,7 +104,7 @@ impl TxRing {
                 if wants_checksums {
                     self.slots.port.fill_checksums(frame);
                 }
-                self.queue_one::<F>(entry, false);
+                self.queue_one::<F>(entry);
                 return Outcome::Queued;
             }
             let Some(buffer) = cache.take_one(0) else { return Outcome::Later };
@@ -115,7 +115,7 @@ impl TxRing {
             if wants_checksums {
                 self.slots.port.fill_checksums(start);
             }
-            self.queue_one::<F>(copy, false);
+            self.queue_one::<F>(copy);
         }
         Outcome::Copied
     }
@@ -152,7 +152,10 @@ impl TxRing {
                 }
                 let segment = Entry::new(cache.pool().store(), buffer, segments.frame_len(index));
                 segments.write(index, bytes(cache.pool().store(), segment));
-                self.queue_one::<F>(segment, index + 1 < count);
+                self.queue_one::<F>(segment);
+            }
+            if matches!(outcome, Outcome::Copied) {
+                self.slots.port.add_extra_segments(count - 1);
             }
             self.scratch = buffers;
             outcome

@@ -1,5 +1,6 @@
 //! A network interface, known by its index, so that it may be renamed.
 
+use std::os::unix::net::UnixDatagram;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -25,9 +26,12 @@ pub(super) struct Interface {
 
 impl Interface {
     pub fn open(port: String, name: &str) -> Result<Self> {
-        let index =
-            nix::net::if_::if_nametoindex(name).ok().filter(|_| name.len() < libc::IFNAMSIZ);
-        let index = index.ok_or_else(|| {
+        // `if_nametoindex` cannot tell a missing interface from a lack of descriptors.
+        let any_socket =
+            UnixDatagram::unbound().map_err(|error| Error::os(&port, "open a socket", error))?;
+        let answer =
+            Request::named(name).and_then(|it| it.submit(any_socket, Command::GetIndex).ok());
+        let index = answer.map(|answer| answer.number() as u32).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, &port, "this network namespace has no such interface")
                 .with_remedy("`ip link` lists the interfaces")
         })?;

@@ -11,6 +11,7 @@ use crate::MacAddress;
 /// The ioctls that take a request and follow no pointer in it.
 #[derive(Clone, Copy)]
 pub(super) enum Command {
+    GetIndex,
     GetName,
     GetFlags,
     SetFlags,
@@ -55,6 +56,7 @@ impl Request {
     /// Returns the answer.
     pub fn submit(mut self, to: impl AsFd, command: Command) -> nix::Result<Self> {
         let command: libc::Ioctl = match command {
+            Command::GetIndex => libc::SIOCGIFINDEX as _,
             Command::GetName => libc::SIOCGIFNAME as _,
             Command::GetFlags => libc::SIOCGIFFLAGS as _,
             Command::SetFlags => libc::SIOCSIFFLAGS as _,

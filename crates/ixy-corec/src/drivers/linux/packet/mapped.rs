@@ -176,7 +176,7 @@ impl MappedRing {
             return Some(Place { offset: start, following: 0 });
         }
         let offset = start + word(start + BLOCK_FIRST) as usize;
-        // The kernel never closes an empty block.
+        // The kernel closes an empty block if a frame would fill it. `release` has left a gap there.
         Some(Place { offset, following: word(start + BLOCK_FRAMES).saturating_sub(1) })
     }
 
@@ -193,10 +193,7 @@ impl MappedRing {
     /// Whether frames lie at the position, be it in a block that the kernel has not closed yet.
     pub fn is_pending(&self, position: &Position) -> bool {
         let frames = || self.memory.peek(self.locate(position.unit).0 + BLOCK_FRAMES);
-        match self.unit {
-            Unit::Frame => self.peek(position).is_some(),
-            Unit::Block { .. } => frames() > 0,
-        }
+        (self.unit != Unit::Frame && frames() > 0) || self.peek(position).is_some()
     }
 
     /// The frame at `offset`, and whether all of it is on the socket's queue instead. Unlike
@@ -237,6 +234,8 @@ impl MappedRing {
         let unit = self.released.load(Relaxed);
         let (start, status) = self.locate(unit);
         if self.unit != Unit::Frame {
+            let first = start + self.memory.peek(start + BLOCK_FIRST) as usize;
+            self.memory.word(first + offset_of!(tpacket3_hdr, tp_status)).store(0, Relaxed);
             self.memory.word(start + BLOCK_FRAMES).store(0, Relaxed);
         }
         self.memory.word(status).store(libc::TP_STATUS_KERNEL, Release);

@@ -47,17 +47,21 @@ impl<O: Outlet> Transmitter<O> {
         Box::new(Self { port: port.clone(), queue, outlet, requests: vec![], segment: vec![] })
     }
 
-    /// Sends the frames from row `first` up to one that needs other treatment.
+    /// Sends and counts the frames from row `first` up to one that needs other treatment.
     fn send_run(&self, batch: &Batch, first: usize) -> nix::Result<usize> {
         let rows = batch.iter().zip(&self.requests).skip(first);
         let messages = rows.map_while(|(frame, request)| match request {
             Request::Send(header) => Some([IoSlice::new(&header.0), IoSlice::new(frame.bytes())]),
             _ => None,
         });
-        self.outlet.send(&messages.collect::<ArrayVec<_, { Batch::CAPACITY }>>())
+        let messages: ArrayVec<_, { Batch::CAPACITY }> = messages.collect();
+        let sent = self.outlet.send(&messages)?;
+        let bytes = messages[..sent].iter().map(|[_, frame]| frame.len()).sum();
+        self.port.tx[self.queue].add(sent, bytes);
+        Ok(sent)
     }
 
-    /// Sends the segments of one frame, each with a call of its own.
+    /// Sends and counts the segments of one frame, each with a call of its own.
     #[cold]
     fn send_segments(&mut self, batch: &Batch, row: usize) -> nix::Result<usize> {
         let frame = batch.get(row).ok_or(Errno::EINVAL)?;
@@ -72,6 +76,9 @@ impl<O: Outlet> Transmitter<O> {
                 Err(Errno::EAGAIN | Errno::EINTR) if index > 0 => return Err(Errno::ENOBUFS),
                 sent => sent?,
             };
+            self.port.tx[self.queue].add(1, self.segment.len());
+            // What follows is one more frame, whether it is sent or dropped.
+            self.port.add_extra_segments(usize::from(index + 1 < segments.count()));
         }
         Ok(1)
     }
@@ -132,8 +139,6 @@ impl<O: Outlet> TxBackend for Transmitter<O> {
             };
             let cause = match outcome {
                 Ok(Ok(sent)) => {
-                    let bytes = batch.iter().skip(taken).take(sent).map(|frame| frame.len()).sum();
-                    self.port.tx[self.queue].add(sent, bytes);
                     taken += sent;
                     continue;
                 }

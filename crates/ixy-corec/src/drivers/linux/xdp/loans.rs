@@ -9,8 +9,8 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
 
 use super::socket::Umem;
 use crate::Pool;
@@ -22,6 +22,8 @@ pub(super) struct Loans {
     chunk_size: usize,
     /// For each buffer, the descriptors that the kernel has yet to return, in any order.
     lent: Box<[AtomicU8]>,
+    /// For each buffer that is being sent, its frame's length, which the kernel does not return.
+    lengths: Box<[AtomicU32]>,
 }
 
 impl Loans {
@@ -33,7 +35,8 @@ impl Loans {
             false => PAGE.min(XDP_HEADROOM + store.small_len()),
         };
         let lent = (0..store.capacity()).map(|_| AtomicU8::new(0)).collect();
-        Self { pool: pool.clone(), stride, chunk_size, lent }
+        let lengths = (0..store.capacity()).map(|_| AtomicU32::new(0)).collect();
+        Self { pool: pool.clone(), stride, chunk_size, lent, lengths }
     }
 
     pub fn umem(&self) -> Umem {
@@ -64,19 +67,27 @@ impl Loans {
     pub fn lend_free(&self, cache: &mut Cache) -> Option<(u32, usize)> {
         loop {
             let buffer = cache.take_one(0)?;
-            // SAFETY: the cache has handed it over.
-            unsafe { self.lend(buffer, 1) };
+            self.lent[buffer as usize / self.stride].store(1, Relaxed);
             if let Some(chunk) = (buffer as usize).checked_sub(XDP_HEADROOM) {
                 return Some((buffer, chunk));
             }
         }
     }
 
+    /// Lends a buffer whose frame of `len` bytes is to be sent.
+    ///
     /// # Safety
     ///
     /// It is an ordinary buffer of the pool, which the caller owns and gives up.
-    pub unsafe fn lend(&self, buffer: u32, descriptors: usize) {
-        self.lent[buffer as usize / self.stride].store(descriptors as u8, Relaxed);
+    pub unsafe fn lend(&self, buffer: u32, descriptors: usize, len: usize) {
+        let index = buffer as usize / self.stride;
+        self.lengths[index].store(len as u32, Relaxed);
+        self.lent[index].store(descriptors as u8, Relaxed);
+    }
+
+    /// The length with which a buffer was last [lent](Self::lend).
+    pub fn sent_len(&self, buffer: u32) -> usize {
+        self.lengths[buffer as usize / self.stride].load(Relaxed) as usize
     }
 
     /// Takes back a descriptor. With a buffer's last one, the loan ends and the caller gets it.

@@ -26,6 +26,8 @@ struct Ledger {
     position: u32,
     /// Frames that were taken and are counted neither as sent nor as dropped.
     unsettled: usize,
+    /// Those of them that the kernel has dropped. It completes them like frames that have left.
+    refused: usize,
 }
 
 /// A socket's transmit and completion rings, while their lock is held.
@@ -70,23 +72,22 @@ impl Transmitter<'_> {
             self.socket.tx.set_len(self.ledger.position, piece.len(), piece.end < end);
             self.ledger.position = self.ledger.position.wrapping_add(1);
         }
+        let descriptors = self.ledger.position.wrapping_sub(first) as usize;
         // SAFETY: the caller's promise.
-        unsafe { self.port.loans.lend(buffer, self.ledger.position.wrapping_sub(first) as usize) };
+        unsafe { self.port.loans.lend(buffer, descriptors, len) };
+        self.ledger.unsettled += 1;
     }
 
     fn send(&mut self, batch: &mut Batch) -> usize {
         if self.room() < batch.len() {
             self.reclaim(batch);
         }
-        let (mut taken, mut bytes) = (0, 0);
+        let mut taken = 0;
         while taken < batch.len() {
             let entry = batch.columns().get(taken);
             let outcome = self.queue_frame(batch, taken);
             match outcome {
-                Ok(_) => {
-                    (self.ledger.unsettled, bytes) =
-                        (self.ledger.unsettled + 1, bytes + entry.length())
-                }
+                Ok(_) => {}
                 Err(Refusal::Drop(cause)) => self.port.state.drop_tx(cause, 1),
                 Err(Refusal::NoRoom) => break,
             }
@@ -100,7 +101,6 @@ impl Transmitter<'_> {
             taken += 1;
         }
         batch.forget_rows(0, taken);
-        self.port.state.tx[self.queue].add(0, bytes);
         self.socket.tx.set_produced(self.ledger.position);
         self.reclaim(batch);
         taken
@@ -171,47 +171,58 @@ impl Transmitter<'_> {
             // SAFETY: the buffer is an ordinary one, and is not used again.
             unsafe { self.post(buffer, buffer, len(index)) };
         }
+        self.port.state.add_extra_segments(count - 1);
         Ok(Queued::Copies)
     }
 
-    fn free(&self, address: usize, batch: &mut Batch) {
-        if let Some(buffer) = self.port.loans.recall(address) {
+    /// Has the kernel work through the ring, and returns how many entries are still in flight.
+    fn reclaim(&mut self, batch: &mut Batch) -> usize {
+        let (tx, completion) = (&self.socket.tx, &self.socket.completion);
+        // When the kernel copies, it takes a few frames for each call and stops at one that it
+        // drops. Older versions then leave the transmit ring's consumer index as it was.
+        let progress = || (tx.consumed(), completion.produced());
+        while tx.consumed() != self.ledger.position && tx.needs_wakeup() {
+            let before = progress();
+            let result = self.socket.wake_transmitter();
+            if progress() == before {
+                break;
+            }
+            if result == Err(Errno::EBUSY) {
+                self.ledger.refused += 1;
+                self.settle(batch);
+            }
+        }
+        self.settle(batch);
+        self.in_flight()
+    }
+
+    /// Frees and counts the completed frames. One that the kernel has just dropped is the last.
+    fn settle(&mut self, batch: &mut Batch) {
+        let (Shared { state, loans, .. }, completion) = (self.port, &self.socket.completion);
+        let (start, end) = (completion.consumed(), completion.produced());
+        if start == end {
+            return;
+        }
+        let (mut frames, mut bytes, mut last_len) = (0, 0, 0);
+        for position in (0..end.wrapping_sub(start)).map(|offset| start.wrapping_add(offset)) {
+            let Some(buffer) = loans.recall(completion.address(position)) else { continue };
+            // A stop has counted the frames that were in flight then.
+            if frames < self.ledger.unsettled {
+                last_len = loans.sent_len(buffer);
+                (frames, bytes) = (frames + 1, bytes + last_len);
+            }
             // SAFETY: its loan has ended, so it is ours.
             unsafe { batch.cache().give_one(buffer) };
         }
-    }
-
-    /// Has the kernel work through the ring. When it copies, it takes a few frames for each call.
-    fn wake(&mut self) {
-        let tx = &self.socket.tx;
-        while tx.consumed() != self.ledger.position && tx.needs_wakeup() {
-            let before = tx.consumed();
-            let result = self.socket.wake_transmitter();
-            if tx.consumed() == before {
-                return;
-            }
-            // The frame is completed like one that has left.
-            if result == Err(Errno::EBUSY) && self.ledger.unsettled > 0 {
-                self.ledger.unsettled -= 1;
-                self.port.state.drop_tx(cause::TX_KERNEL, 1);
-            }
+        completion.set_consumed(end);
+        let dropped = self.ledger.refused.min(frames);
+        self.ledger.unsettled -= frames;
+        if dropped > 0 {
+            self.ledger.refused -= dropped;
+            bytes -= last_len;
+            state.drop_tx(cause::TX_KERNEL, dropped as u64);
         }
-    }
-
-    /// Returns how many entries are still in flight.
-    fn reclaim(&mut self, batch: &mut Batch) -> usize {
-        self.wake();
-        let completion = &self.socket.completion;
-        let (start, end) = (completion.consumed(), completion.produced());
-        if start != end {
-            let positions = (0..end.wrapping_sub(start)).map(|offset| start.wrapping_add(offset));
-            positions.for_each(|position| self.free(completion.address(position), batch));
-            completion.set_consumed(end);
-            let sent = self.ledger.unsettled.saturating_sub(self.in_flight());
-            self.ledger.unsettled -= sent;
-            self.port.state.tx[self.queue].add(sent, 0);
-        }
-        self.in_flight()
+        state.tx[self.queue].add(frames - dropped, bytes);
     }
 }
 
@@ -255,6 +266,7 @@ impl Senders {
                 while transmitter.reclaim(&mut batch) > 0 && Instant::now() < deadline {
                     thread::sleep(Duration::from_micros(100));
                 }
+                transmitter.ledger.refused = 0;
                 let left = std::mem::take(&mut transmitter.ledger.unsettled);
                 state.drop_tx(cause::TX_STOPPED, left as u64);
             });
