@@ -11,15 +11,17 @@ mod balancer;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use balancer::{Backends, Balancer, Cluster, Connections};
 use ixy_nf::cli::{self, clap};
+use ixy_nf::net::SettingsFile;
 use ixy_nf::{HandlerResult, RunHandle};
 
 const DEMONSTRATION_BACKENDS: &str = "1 02:00:00:00:01:01\n1 02:00:00:00:01:02";
+const LONGEST_FILE_MIB: u32 = 16;
 const FILE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Spreads the TCP and UDP connections that come in by port 0 over back ends on the other ports.
@@ -53,7 +55,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> HandlerResult {
-    let runner = options.common.builder().open()?;
+    let runner = options.common.builder().outlive_failed_ports(true).open()?;
     let ports = runner.ports();
     if ports.len() < 2 {
         return Err("there is one port; give one for the clients, then those of back ends".into());
@@ -66,36 +68,60 @@ fn run(options: Options) -> HandlerResult {
         None => return Err("there are no back ends; give --backends FILE".into()),
     };
     let idle_timeout = Duration::from_secs(options.idle_timeout.into());
-    let connections = Connections::new(options.connections as usize, idle_timeout);
+    let capacity = options.connections as usize;
+    let connections = Connections::for_workers(runner.workers(), capacity, idle_timeout);
     let cluster = Arc::new(Cluster::new(&options.service, backends.clone(), connections));
     let running = runner.start(|_worker| Balancer::new(cluster.clone()))?;
-    let handle = running.handle();
+    let Some(path) = options.backends else { return options.common.watch(running) };
+
+    let (run, handled) = (running.handle(), Mutex::new(Ok(backends)));
+    let file = Arc::new(BackendFile { path, ports: run.ports().len(), cluster, handled });
+    let reloaded = file.clone();
+    run.add_command("reload", "reload", move |_| Ok(reloaded.reload()?));
     thread::scope(|scope| {
-        if let Some(path) = &options.backends {
-            scope.spawn(|| follow_file(path, backends, &cluster, &handle));
-        }
+        scope.spawn(|| file.follow(&run));
         options.common.watch(running)
     })
 }
 
-/// The control thread.
-fn follow_file(path: &Path, first: Backends, cluster: &Cluster, run: &RunHandle) {
-    let mut handled = Ok(first);
-    let mut previous = handled.clone();
-    while !run.wait(FILE_INTERVAL) {
-        let current = read_backends(path, run.ports().len());
-        // A file that is being written does not read the same twice.
-        if current == previous && current != handled {
-            match &current {
-                Ok(backends) => {
-                    cluster.set_backends(backends.clone());
-                    tracing::info!("{}: now {backends}", path.display());
+struct BackendFile {
+    path: PathBuf,
+    ports: usize,
+    cluster: Arc<Cluster>,
+    /// What the file said when it was last acted on.
+    handled: Mutex<Result<Backends, String>>,
+}
+
+impl BackendFile {
+    fn reload(&self) -> Result<String, String> {
+        let mut handled = self.handled.lock().unwrap_or_else(PoisonError::into_inner);
+        *handled = read_backends(&self.path, self.ports);
+        self.apply(&handled)
+    }
+
+    /// Takes up changes by itself, until the run ends.
+    fn follow(&self, run: &RunHandle) {
+        let mut previous = None;
+        while !run.wait(FILE_INTERVAL) {
+            let mut handled = self.handled.lock().unwrap_or_else(PoisonError::into_inner);
+            let current = read_backends(&self.path, self.ports);
+            // A file that is being written does not read the same twice.
+            if previous.as_ref() == Some(&current) && current != *handled {
+                match self.apply(&current) {
+                    Ok(news) => tracing::info!("{news}"),
+                    Err(error) => tracing::warn!("{error}"),
                 }
-                Err(error) => tracing::warn!("{error}; the back ends stay as they were"),
+                handled.clone_from(&current);
             }
-            handled = current.clone();
+            previous = Some(current);
         }
-        previous = current;
+    }
+
+    fn apply(&self, read: &Result<Backends, String>) -> Result<String, String> {
+        let backends =
+            read.as_ref().map_err(|error| format!("{error}; the back ends stay as they were"))?;
+        self.cluster.set_backends(backends.clone());
+        Ok(format!("{}: now {backends}", self.path.display()))
     }
 }
 
@@ -104,7 +130,6 @@ fn read_backends(path: &Path, ports: usize) -> Result<Backends, String> {
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return Err(format!("{name} cannot be read again for changes; give a regular file"));
     }
-    let bytes = fs::read(path).map_err(|error| format!("{name}: cannot read it: {error}"))?;
-    Backends::parse(&String::from_utf8_lossy(&bytes), ports)
-        .map_err(|error| format!("{name}: {error}"))
+    let file = SettingsFile::read(path, LONGEST_FILE_MIB).map_err(|error| error.to_string())?;
+    Backends::read(&file, ports).map_err(|error| format!("{name}: {error}"))
 }

@@ -1,31 +1,32 @@
 //! A set of back ends: its file, and the consistent hash that chooses among them.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 use ixy_nf::MacAddress;
+use ixy_nf::net::SettingsFile;
 use ixy_nf::scr::packet::Flow;
 
 use super::CLIENT_PORT;
-use super::packet::{hash, mix};
 
 /// A server, which is known by its Ethernet address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Backend {
-    pub port: usize,
+    pub port: u8,
     pub mac: MacAddress,
 }
 
 /// Back ends with their weights. One of weight 0 keeps its connections and gets no new ones.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Backends(Vec<(Backend, u16)>);
+pub struct Backends(BTreeMap<[u8; 6], (Backend, u16)>);
 
 impl Backends {
     /// Reads lines of `PORT MAC [WEIGHT]`, for a balancer with so many `ports`.
-    pub fn parse(text: &str, ports: usize) -> Result<Self, String> {
-        let mut backends = Self(Vec::new());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-            let content = line.split('#').next().unwrap_or_default();
-            let words: Vec<_> = content.split_whitespace().collect();
+    pub fn read(file: &SettingsFile, ports: usize) -> Result<Self, String> {
+        let mut backends = Self(BTreeMap::new());
+        for (number, line) in file.lines() {
+            let words: Vec<_> = line.split_whitespace().collect();
             backends.add(&words, ports).map_err(|error| format!("line {number}: {error}"))?;
         }
         if backends.0.is_empty() {
@@ -34,14 +35,18 @@ impl Backends {
         Ok(backends)
     }
 
+    pub fn parse(text: &str, ports: usize) -> Result<Self, String> {
+        Self::read(&SettingsFile::new("back ends", text), ports)
+    }
+
     fn add(&mut self, words: &[&str], ports: usize) -> Result<(), String> {
         let (port, mac, weight) = match *words {
-            [] => return Ok(()),
             [port, mac] => (port, mac, "1"),
             [port, mac, weight] => (port, mac, weight),
             _ => return Err("expected `PORT MAC [WEIGHT]`".into()),
         };
-        let number = port.parse().ok().filter(|&port| port != CLIENT_PORT && port < ports);
+        let number =
+            port.parse().ok().filter(|&port| (CLIENT_PORT + 1..ports).contains(&usize::from(port)));
         let port = number
             .ok_or_else(|| format!("{port:?} is no back-end port; use 1 to {}", ports - 1))?;
         let mac = parse_mac(mac)
@@ -51,12 +56,12 @@ impl Backends {
         if self.find(mac).is_some() {
             return Err(format!("{mac} is listed twice; remove one"));
         }
-        self.0.push((Backend { port, mac }, weight));
+        self.0.insert(mac.0, (Backend { port, mac }, weight));
         Ok(())
     }
 
     pub fn find(&self, mac: MacAddress) -> Option<Backend> {
-        self.0.iter().map(|&(backend, _)| backend).find(|backend| backend.mac == mac)
+        self.0.get(&mac.0).map(|&(backend, _)| backend)
     }
 
     /// Weighted rendezvous hashing: each back end draws a waiting time for the flow, exponential
@@ -64,7 +69,7 @@ impl Backends {
     /// so a change moves only flows from or to the one that has changed.
     pub fn choose(&self, flow: &Flow) -> Option<Backend> {
         let flow = hash(flow);
-        let draws = self.0.iter().filter(|(_, weight)| *weight > 0).map(|&(backend, weight)| {
+        let draws = self.0.values().filter(|(_, weight)| *weight > 0).map(|&(backend, weight)| {
             let name = backend.mac.0.iter().fold(0, |name, &byte| name << 8 | u64::from(byte));
             let uniform = (mix(flow ^ mix(name)) as f64 + 1.0) / u64::MAX as f64;
             (-uniform.ln() / f64::from(weight), backend)
@@ -75,11 +80,31 @@ impl Backends {
 
 impl fmt::Display for Backends {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let draining = self.0.iter().filter(|(_, weight)| *weight == 0).count();
+        let draining = self.0.values().filter(|(_, weight)| *weight == 0).count();
         write!(f, "{} serving and {draining} draining", self.0.len() - draining)
     }
 }
 
 fn parse_mac(text: &str) -> Option<MacAddress> {
     text.parse().ok().filter(|mac: &MacAddress| mac.0[0] & 1 == 0)
+}
+
+/// The same in every process, so that a restarted or a second balancer chooses alike.
+fn hash(flow: &Flow) -> u64 {
+    let [source, destination] = [flow.source, flow.destination].map(|address| match address.ip() {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    });
+    let ports = u128::from(flow.source_port) << 16 | u128::from(flow.destination_port);
+    let words = [source >> 64, source, destination >> 64, destination, ports];
+    words
+        .into_iter()
+        .fold(flow.protocol.into(), |hash, word| mix(hash.rotate_left(32) ^ word as u64))
+}
+
+/// The finaliser of SplitMix64.
+fn mix(word: u64) -> u64 {
+    let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ word >> 31
 }

@@ -1,119 +1,168 @@
 //! Which back end each connection has.
 //!
-//! Any worker may get any packet, so there is one table, in shards with a lock each. Replicas
-//! would not do: the choice depends on the set of back ends, which workers learn at different times.
+//! Any worker may get any packet, so all share one table, in shards with a lock each. A worker takes
+//! each lock once for a batch. There are few shards, so that a batch has many packets in each, whose
+//! cache misses overlap.
 
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ixy_nf::scr::Table;
+use ixy_nf::FlowTable;
 use ixy_nf::scr::packet::Flow;
 
 use super::Edition;
 use super::backends::Backend;
-use super::packet::{Stage, hash};
+use super::request::{Request, Stage};
 
 /// How long a TCP connection that is opening or closing may be silent.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_SHARDS: usize = 256;
 /// Large enough for the shards to fill evenly.
 const SMALLEST_SHARD: usize = 1024;
-/// Entries that each new connection checks for expiry.
-const SWEEP: usize = 4;
 
+/// With its key and its deadline, this is one cache line.
 struct Connection {
     backend: Backend,
+    stage: Stage,
     /// The number of the newest edition that is known to have the back end.
     edition: u64,
-    stage: Stage,
-    expires: Duration,
-}
-
-/// How a packet has come by its back end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Choice {
-    Remembered,
-    New,
-    /// Its back end has been removed.
-    Moved,
-    /// The table is full, so the hash alone has decided.
-    Untracked,
 }
 
 /// A cache line or two of its own for each lock.
 #[repr(align(128))]
-struct Shard(Mutex<Table<Flow, Connection>>);
+struct Shard(Mutex<FlowTable<Flow, Connection>>);
 
 pub struct Connections {
     shards: Vec<Shard>,
-    shard_capacity: usize,
+    /// Secret, so that no sender can aim at one shard.
+    salt: u64,
     idle_timeout: Duration,
 }
 
 impl Connections {
+    /// A table for a lone worker.
     pub fn new(capacity: usize, idle_timeout: Duration) -> Self {
-        let count = (capacity / SMALLEST_SHARD).clamp(1, MOST_SHARDS);
-        let shard_capacity = capacity / count;
-        // Entries have deadlines of their own, so the table's clock stays at 0.
-        let shard = |_| Shard(Mutex::new(Table::new(shard_capacity, idle_timeout)));
-        Self { shards: (0..count).map(shard).collect(), shard_capacity, idle_timeout }
+        Self::for_workers(1, capacity, idle_timeout)
+    }
+
+    pub fn for_workers(workers: usize, capacity: usize, idle_timeout: Duration) -> Self {
+        let count = (capacity / SMALLEST_SHARD).clamp(1, 2 * workers - 1);
+        let shard =
+            |index| Shard(Mutex::new(FlowTable::new((capacity + index) / count, idle_timeout)));
+        let salt = RandomState::new().hash_one(()) | 1;
+        Self { shards: (0..count).map(shard).collect(), salt, idle_timeout }
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards.len()
+    }
+
+    #[inline(always)]
+    pub fn shard_of(&self, flow: &Flow) -> usize {
+        if self.shards.len() == 1 {
+            return 0;
+        }
+        let client = match flow.source.ip() {
+            IpAddr::V4(address) => u64::from(address.to_bits()),
+            IpAddr::V6(address) => (address.to_bits() >> 64 ^ address.to_bits()) as u64,
+        };
+        let hash = (client ^ u64::from(flow.source_port) << 32).wrapping_mul(self.salt) >> 32;
+        ((hash * self.shards.len() as u64) >> 32) as usize
+    }
+
+    /// One shard at the time `now`.
+    pub(super) fn lock(&self, shard: usize, now: Duration) -> Locked<'_> {
+        let nanos = |time: Duration| time.as_nanos() as u64;
+        Locked {
+            table: self.shards[shard].0.lock().unwrap_or_else(PoisonError::into_inner),
+            now: nanos(now),
+            idle_deadline: nanos(now + self.idle_timeout),
+            brief_deadline: nanos(now + self.idle_timeout.min(BRIEF_TIMEOUT)),
+        }
+    }
+}
+
+pub(super) struct Locked<'a> {
+    table: MutexGuard<'a, FlowTable<Flow, Connection>>,
+    now: u64,
+    idle_deadline: u64,
+    brief_deadline: u64,
+}
+
+impl Locked<'_> {
+    #[inline]
+    pub fn prefetch<'a>(&self, requests: impl Iterator<Item = &'a Request>) {
+        self.table.prefetch(requests.map(|request| &request.flow));
     }
 
     /// The back end for a client's packet; `None` if it needs a new one and all are draining.
-    pub(super) fn assign(
-        &self,
-        (flow, stage): (Flow, Stage),
+    /// `count` is told the name of anything that the report counts.
+    #[inline(always)]
+    pub fn assign(
+        &mut self,
+        request: &Request,
         edition: &Edition,
-        now: Duration,
-    ) -> Option<(Backend, Choice)> {
-        let mut table = self.shard(&flow);
-        let mut choice = Choice::New;
-        if let Some(connection) = table.touch(&flow, 0) {
-            let is_reopened = (connection.stage, stage) == (Stage::Closing, Stage::Opening);
-            if now < connection.expires && !is_reopened {
-                if connection.follow(edition) {
-                    // Packets overtake each other, so a connection never goes back a stage.
-                    if stage == Stage::Closing || connection.stage == Stage::Opening {
-                        connection.stage = stage;
-                    }
-                    connection.expires = now + self.timeout(connection.stage);
-                    return Some((connection.backend, Choice::Remembered));
+        count: impl FnOnce(&'static str),
+    ) -> Option<Backend> {
+        let mut counter = "connections";
+        if let Some(known) = self.table.get_mut(&request.flow, self.now)
+            && (known.value.stage, request.stage) != (Stage::Closing, Stage::Opening)
+        {
+            let connection = &mut known.value;
+            if connection.follow(edition) {
+                // Packets overtake each other, so a connection never goes back a stage.
+                if request.stage == Stage::Closing || connection.stage == Stage::Opening {
+                    connection.stage = request.stage;
                 }
-                choice = Choice::Moved;
+                let is_open = connection.stage == Stage::Open;
+                known.expires = if is_open { self.idle_deadline } else { self.brief_deadline };
+                return Some(connection.backend);
             }
-            table.remove(&flow);
+            counter = "moved_connections";
         }
+        let (backend, is_tracked) = self.open(request, edition)?;
+        count(if is_tracked { counter } else { "untracked_packets" });
+        Some(backend)
+    }
+
+    /// Chooses a back end, and tells whether there was room to remember it.
+    #[inline(never)]
+    fn open(
+        &mut self,
+        &Request { flow, stage }: &Request,
+        edition: &Edition,
+    ) -> Option<(Backend, bool)> {
+        self.table.remove(&flow);
         let backend = edition.backends.choose(&flow)?;
-        table.sweep(SWEEP, |_, connection| now < connection.expires);
         // Evicting would let a flood of new connections break the open ones.
-        if table.len() >= self.shard_capacity {
-            return Some((backend, Choice::Untracked));
+        let has_room = self.table.make_room(self.now);
+        if has_room {
+            let expires =
+                if stage == Stage::Open { self.idle_deadline } else { self.brief_deadline };
+            let connection = Connection { backend, stage, edition: edition.number };
+            self.table.insert(flow, connection, self.now, expires);
         }
-        let expires = now + self.timeout(stage);
-        table.entry(flow, 0, || Connection { backend, edition: edition.number, stage, expires });
-        Some((backend, choice))
+        Some((backend, has_room))
     }
 
     /// The back end of a connection, which is neither made nor kept alive by this.
-    pub fn peek(&self, flow: &Flow, now: Duration) -> Option<Backend> {
-        self.shard(flow).peek(flow).filter(|it| now < it.expires).map(|it| it.backend)
+    pub fn peek(&self, flow: &Flow) -> Option<Backend> {
+        self.table.peek(flow, self.now).map(|connection| connection.backend)
     }
 
-    fn timeout(&self, stage: Stage) -> Duration {
-        if stage == Stage::Open { self.idle_timeout } else { self.idle_timeout.min(BRIEF_TIMEOUT) }
-    }
-
-    fn shard(&self, flow: &Flow) -> MutexGuard<'_, Table<Flow, Connection>> {
-        let shard = &self.shards[hash(flow) as usize % self.shards.len()];
-        shard.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn expire(&mut self) {
+        self.table.expire(self.now);
     }
 }
 
 impl Connection {
     /// Whether the back end is still there. A worker whose edition is older than the connection's
     /// may not have heard of it yet, and must not take it for removed.
+    #[inline(always)]
     fn follow(&mut self, edition: &Edition) -> bool {
         if edition.number > self.edition {
+            std::hint::cold_path();
             let Some(backend) = edition.backends.find(self.backend.mac) else { return false };
             (self.backend, self.edition) = (backend, edition.number);
         }

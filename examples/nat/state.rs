@@ -1,43 +1,63 @@
-//! The replicated part of the NAT: plain single-threaded code.
+//! The replicated part of the NAT: plain single-threaded code that never sees a frame.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use ixy_nf::scr::{Program, Stamp, Table, record};
+use ixy_nf::FlowTable;
+use ixy_nf::packet::tcp_flags::RST;
+use ixy_nf::scr::{Program, Stamp, record};
 
-use super::frames::{self, Mac};
+use super::connections::Segment;
+use super::leases::{Leases, Timeouts};
+use super::{INSIDE, OUTSIDE};
 
-pub const INSIDE: usize = 0;
-pub const OUTSIDE: usize = 1;
-const SECOND: u64 = 1_000_000_000;
-const NEIGHBOURS: usize = 4096;
-const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(600);
+/// Room for every port as a forward of TCP and as one of UDP.
+const MOST_ENDPOINTS: usize = 2 << 16;
+/// The leases keep the deadlines, so the clock of the table that finds them stands still.
+const NOW: u64 = 0;
 
 record! {
-    /// For ping, the port is the identifier.
-    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    /// An inside host's end of its conversations. For ping, the port is the identifier.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
     pub struct Endpoint {
-        pub protocol: u8,
         pub address: Ipv4Addr,
         pub port: u16,
+        pub protocol: u8,
+    }
+}
+
+impl Endpoint {
+    /// One word hashes and compares faster than three fields.
+    #[inline(always)]
+    fn key(self) -> u64 {
+        u64::from(u32::from_ne_bytes(self.address.octets()))
+            | u64::from(self.port) << 32
+            | u64::from(self.protocol) << 48
+    }
+
+    #[inline(always)]
+    fn socket(self) -> SocketAddrV4 {
+        SocketAddrV4::new(self.address, self.port)
     }
 }
 
 record! {
-    /// The event: an ARP message, or an IP packet.
-    pub struct Packet {
-        pub from_outside: bool,
-        // For ARP: whether it is a request.
-        pub arp: Option<bool>,
-        pub sender_mac: Mac,
+    /// The event: a packet that wants to pass. An ICMP error has the ends of an answer to the packet
+    /// that it quotes.
+    #[derive(Debug, Clone, Copy)]
+    pub struct Passage {
         pub source: Ipv4Addr,
         pub destination: Ipv4Addr,
+        pub source_port: u16,
+        pub destination_port: u16,
         pub protocol: u8,
-        // The port that changes: the source's on the way out, the destination's on the way in.
-        pub port: u16,
+        pub tcp_flags: u8,
+        pub from_inside: bool,
+        pub to_public: bool,
+        pub is_error: bool,
     }
 }
 
@@ -50,165 +70,144 @@ record! {
 }
 
 /// The verdict.
-#[derive(Hash)]
+#[derive(Debug, Clone, Copy, Hash)]
 pub enum Decision {
-    Translate { to: Endpoint, hop: Hop },
-    Arp { reply_as: Option<Ipv4Addr> },
-    Refuse(&'static str),
+    /// The source becomes this public port.
+    Out(u16),
+    /// The destination becomes this inside endpoint.
+    In(SocketAddrV4),
+    /// Both change, for a packet from one inside host to the public port of another.
+    Hairpin(u16, SocketAddrV4),
+    NoMapping,
+    NoFreePort,
 }
 
-#[derive(Hash)]
-pub struct Hop {
-    /// Broadcast until the neighbour has answered.
-    pub mac: Mac,
-    /// An ARP request to send: from our address, about the neighbour's.
-    pub ask: Option<(Ipv4Addr, Ipv4Addr)>,
-}
-
-#[derive(Clone, Default)]
-struct Neighbour {
-    mac: Option<Mac>,
-    ask_at: u64,
-}
-
-/// An inside endpoint has one public port, whoever it talks to (RFC 4787, section 4.1).
+/// An inside endpoint has one public port whoever it talks to, and anybody can reach it there
+/// (RFC 4787, sections 4.1 and 5).
 #[derive(Clone)]
 pub struct Nat {
-    addresses: [Ipv4Addr; 2],
-    gateway: Option<Ipv4Addr>,
-    free_ports: Vec<u16>,
-    leases: Table<Endpoint, u16>,
-    forwards: BTreeMap<Endpoint, u16>,
-    /// The inverse of both, by protocol and public port.
-    targets: BTreeMap<(u8, u16), Endpoint>,
-    neighbours: [Table<Ipv4Addr, Neighbour>; 2],
+    /// The public port of each inside endpoint that has one, leased or forwarded.
+    public_ports: FlowTable<u64, u16>,
+    leases: Leases,
+    /// By protocol and public port.
+    forwards: BTreeMap<(u8, u16), Endpoint>,
 }
 
 impl Nat {
-    pub fn new(
-        addresses: [Ipv4Addr; 2],
-        gateway: Option<Ipv4Addr>,
-        pool: RangeInclusive<u16>,
-        timeout: Duration,
-    ) -> Self {
+    pub fn new(pool: RangeInclusive<u16>, timeouts: Timeouts) -> Self {
         Self {
-            addresses,
-            gateway,
-            leases: Table::new(pool.len(), timeout),
-            free_ports: pool.collect(),
+            public_ports: FlowTable::new(MOST_ENDPOINTS, Duration::MAX),
+            leases: Leases::new(pool, timeouts),
             forwards: BTreeMap::new(),
-            targets: BTreeMap::new(),
-            neighbours: [(); 2].map(|()| Table::new(NEIGHBOURS, NEIGHBOUR_TIMEOUT)),
         }
     }
 
-    fn expire_leases(&mut self, now: u64) {
-        while let Some((endpoint, port)) = self.leases.pop_expired(now) {
-            self.targets.remove(&(endpoint.protocol, port));
-            self.free_ports.push(port);
+    /// The public port of the packet's source.
+    #[inline(always)]
+    fn outbound(&mut self, packet: &Passage, stamp: Stamp) -> Result<u16, Decision> {
+        let &Passage { source: address, source_port: port, protocol, .. } = packet;
+        let source = Endpoint { address, port, protocol };
+        let port = match self.public_ports.peek(&source.key(), NOW) {
+            Some(&port) => port,
+            None if packet.is_error || packet.tcp_flags & RST != 0 => {
+                return Err(Decision::NoMapping);
+            }
+            None => self.lease(source, stamp).ok_or(Decision::NoFreePort)?,
+        };
+        // An error neither keeps a mapping alive nor ends it (RFC 5508, REQ-6).
+        if !packet.is_error {
+            let remote = SocketAddrV4::new(packet.destination, packet.destination_port);
+            let segment = Segment { remote, side: INSIDE, flags: packet.tcp_flags };
+            self.leases.renew(port, segment, stamp.time());
         }
+        Ok(port)
     }
 
-    fn public_port(&mut self, endpoint: Endpoint, stamp: Stamp) -> Option<u16> {
-        if let Some(&port) = self.forwards.get(&endpoint) {
-            return Some(port);
+    #[inline(never)]
+    fn lease(&mut self, endpoint: Endpoint, stamp: Stamp) -> Option<u16> {
+        let (port, last_holder) = self.leases.grant(endpoint, stamp)?;
+        if let Some(last_holder) = last_holder {
+            self.public_ports.remove(&last_holder.key());
         }
-        if let Some(&mut port) = self.leases.touch(&endpoint, stamp.time()) {
-            return Some(port);
-        }
-        // The endpoint's own lease may be among those that have run out since the last tick.
-        self.expire_leases(stamp.time());
-        let choice = (stamp.random() as usize).checked_rem(self.free_ports.len())?;
-        let port = self.free_ports.swap_remove(choice);
-        self.leases.entry(endpoint, stamp.time(), || port);
-        self.targets.insert((endpoint.protocol, port), endpoint);
+        self.public_ports.entry(endpoint.key(), NOW, || port);
         Some(port)
     }
 
-    fn hop(&mut self, side: usize, address: Ipv4Addr, now: u64) -> Hop {
-        let neighbour = self.neighbours[side].entry(address, now, Neighbour::default);
-        let ask = (now >= neighbour.ask_at).then(|| {
-            neighbour.ask_at = now + SECOND;
-            (self.addresses[side], address)
-        });
-        Hop { mac: neighbour.mac.unwrap_or(frames::BROADCAST), ask }
-    }
-
-    fn learn(&mut self, packet: &Packet, is_request: bool, now: u64) -> Decision {
-        let side = usize::from(packet.from_outside);
-        if packet.destination != self.addresses[side] {
-            return Decision::Refuse("not_for_us");
-        }
-        *self.neighbours[side].entry(packet.source, now, Neighbour::default) =
-            Neighbour { mac: Some(packet.sender_mac), ask_at: now + 30 * SECOND };
-        Decision::Arp { reply_as: is_request.then_some(packet.destination) }
-    }
-
-    fn outbound(&mut self, packet: &Packet, stamp: Stamp) -> Decision {
-        let &Packet { source, destination, protocol, port, .. } = packet;
-        if self.addresses.contains(&destination) {
-            return Decision::Refuse("not_routed");
-        }
-        let Some(port) = self.public_port(Endpoint { protocol, address: source, port }, stamp)
-        else {
-            return Decision::Refuse("no_free_port");
+    /// The inside endpoint behind the packet's destination.
+    #[inline(always)]
+    fn inbound(&mut self, packet: &Passage, now: u64) -> Result<SocketAddrV4, Decision> {
+        let &Passage { protocol, destination_port: port, .. } = packet;
+        let Some(holder) = self.leases.holder(protocol, port, now) else {
+            return self.forwarded(protocol, port).ok_or(Decision::NoMapping);
         };
-        let hop = self.hop(OUTSIDE, self.gateway.unwrap_or(destination), stamp.time());
-        Decision::Translate {
-            to: Endpoint { protocol, address: self.addresses[OUTSIDE], port },
-            hop,
+        if !packet.is_error {
+            let remote = SocketAddrV4::new(packet.source, packet.source_port);
+            self.leases.renew(
+                port,
+                Segment { remote, side: OUTSIDE, flags: packet.tcp_flags },
+                now,
+            );
         }
+        Ok(holder.socket())
     }
 
-    fn inbound(&mut self, packet: &Packet, now: u64) -> Decision {
-        if packet.destination != self.addresses[OUTSIDE] {
-            return Decision::Refuse("not_for_us");
-        }
-        let Some(&to) = self.targets.get(&(packet.protocol, packet.port)) else {
-            return Decision::Refuse("no_mapping");
-        };
-        self.leases.touch(&to, now);
-        Decision::Translate { to, hop: self.hop(INSIDE, to.address, now) }
+    #[inline(never)]
+    fn forwarded(&self, protocol: u8, port: u16) -> Option<SocketAddrV4> {
+        self.forwards.get(&(protocol, port)).map(|target| target.socket())
+    }
+
+    /// The packet goes out, and comes in again from its sender's public port.
+    #[cold]
+    fn hairpin(&mut self, packet: &Passage, stamp: Stamp) -> Result<Decision, Decision> {
+        // Looking without renewing, as for an error, takes no port for a packet that goes nowhere.
+        self.inbound(&Passage { is_error: true, ..*packet }, stamp.time())?;
+        let port = self.outbound(packet, stamp)?;
+        let turned = Passage { source: packet.destination, source_port: port, ..*packet };
+        Ok(Decision::Hairpin(port, self.inbound(&turned, stamp.time())?))
     }
 }
 
 impl Program for Nat {
-    type Event = Packet;
+    type Event = Passage;
     type Verdict = Decision;
     type Control = Forward;
 
-    fn event(frame: &[u8], port: usize) -> Option<Packet> {
-        frames::parse(frame, port)
+    /// It takes the NAT's addresses to tell what a frame is, so the handler makes the events.
+    fn event(_frame: &[u8], _port: usize) -> Option<Passage> {
+        None
     }
 
-    fn apply(&mut self, packet: &Packet, stamp: Stamp) -> Decision {
-        match packet.arp {
-            Some(is_request) => self.learn(packet, is_request, stamp.time()),
-            None if packet.from_outside => self.inbound(packet, stamp.time()),
-            None => self.outbound(packet, stamp),
-        }
+    #[inline(always)]
+    fn apply(&mut self, packet: &Passage, stamp: Stamp) -> Decision {
+        let decision = match (packet.from_inside, packet.to_public) {
+            (true, false) => self.outbound(packet, stamp).map(Decision::Out),
+            (true, true) => self.hairpin(packet, stamp),
+            (false, _) => self.inbound(packet, stamp.time()).map(Decision::In),
+        };
+        decision.unwrap_or_else(|refusal| refusal)
     }
 
     fn tick(&mut self, stamp: Stamp) {
-        self.expire_leases(stamp.time());
+        self.leases.expire(stamp.time(), |holder| _ = self.public_ports.remove(&holder.key()));
     }
 
-    /// A new forward replaces any that has its public port or its target.
+    /// A new forward replaces any that has its public port or its target, and the target's lease.
     fn control(&mut self, &Forward { port, target }: &Forward, _stamp: Stamp) {
-        if let Some(old_port) = self.forwards.remove(&target) {
-            self.targets.remove(&(target.protocol, old_port));
+        if let Some(old_port) = self.public_ports.remove(&target.key())
+            && self.forwards.remove(&(target.protocol, old_port)).is_none()
+        {
+            self.leases.end(old_port);
         }
-        if let Some(old_target) = self.targets.insert((target.protocol, port), target) {
-            self.forwards.remove(&old_target);
+        if let Some(old_target) = self.forwards.insert((target.protocol, port), target) {
+            self.public_ports.remove(&old_target.key());
         }
-        self.forwards.insert(target, port);
+        self.public_ports.entry(target.key(), NOW, || port);
     }
 }
 
 impl fmt::Display for Nat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (leases, free, forwards) =
-            (self.leases.len(), self.free_ports.len(), self.forwards.len());
-        write!(f, "{leases} ports leased, {free} free, {forwards} forwarded")
+        let (leased, free) = self.leases.leased_and_free();
+        write!(f, "{leased} ports leased, {free} free, {} forwarded", self.forwards.len())
     }
 }

@@ -51,11 +51,11 @@ impl Commands {
         let commands = commands.as_ref().ok_or("the run has ended")?;
         commands.get(name).map(|command| command.action.clone()).ok_or_else(|| {
             let usages = commands.values().map(|command| format!("`{}`", command.usage));
-            match usages.collect::<Vec<_>>().join(", ") {
+            match usages.collect::<Vec<_>>().join(" or ") {
                 usages if usages.is_empty() => {
                     format!("this program has no command `{name}`, and no other")
                 }
-                usages => format!("this program has no command `{name}`; it has {usages}"),
+                usages => format!("this program has no command `{name}`; use {usages}"),
             }
         })
     }

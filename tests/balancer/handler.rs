@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+use ixy_nf::packet::Packet;
 use ixy_nf::{Runner, TestBench, handler_fn};
 
 use crate::backend_file;
@@ -24,7 +25,11 @@ fn backends(weights: [Option<u16>; 3]) -> Backends {
 
 fn cluster(weights: [Option<u16>; 3], capacity: usize) -> Arc<Cluster> {
     let services = [SERVICE_V4.into(), SERVICE_V6.into()];
-    Arc::new(Cluster::new(&services, backends(weights), Connections::new(capacity, IDLE_TIMEOUT)))
+    Arc::new(Cluster::new(
+        &services,
+        backends(weights),
+        Connections::for_workers(3, capacity, IDLE_TIMEOUT),
+    ))
 }
 
 /// Even clients speak IPv4 and odd ones IPv6.
@@ -198,16 +203,28 @@ fn icmp_errors_reach_the_back_end_of_their_connection() {
 }
 
 #[test]
-fn the_fragments_of_a_datagram_stay_together() {
+fn fragments_go_with_their_flow_in_any_order() {
     let mut site = Site::new(ALL, 100);
-    for client in (0..60).step_by(2) {
-        let [first, last] = [[0x20, 0], [0, 4]].map(|offset| {
-            let mut fragment = datagram(client);
-            fragment[20..22].copy_from_slice(&offset);
-            site.backend(&fragment)
-        });
-        assert_eq!(first, last);
+    let chosen = site.backends(0..40, datagram);
+    site.cluster.set_backends(backends([Some(0); 3]));
+    for (client, backend) in (0..).zip(chosen) {
+        let (long, mut parts) = (frame!(ip(client, false).udp(client, 80), &[7; 3000]), Vec::new());
+        let keep = |part: &[u8]| parts.push(part.to_vec());
+        Packet::parse(&long[..]).unwrap().split(1280, client.into(), keep).unwrap();
+        parts.rotate_left(usize::from(client) % 3);
+        for part in &parts {
+            site.bench.receive(0, part);
+            site.bench.run().unwrap();
+        }
+        let sent = site.bench.sent(backend.into());
+        assert!(sent.len() == 3 && sent.iter().all(|part| part[..6] == [2, 0, 0, 0, 0, backend]));
+        assert!(parts.iter().all(|part| sent.iter().any(|sent| sent[6..] == part[6..])));
     }
+    let mut orphan = datagram(0);
+    orphan[20..22].copy_from_slice(&[0, 4]);
+    site.bench.receive(0, &orphan);
+    let report = site.bench.finish().unwrap();
+    assert!(report.is_balanced() && report.dropped["fragment_incomplete"] == 1, "{report}");
 }
 
 #[test]
@@ -275,6 +292,7 @@ fn damaged_packets_never_stop_it() {
 fn files_are_read_as_people_write_them_and_bad_lines_are_named() {
     let written = "\u{feff}# web\r\n\r\n1\t02:00:00:00:00:01  # old\r\n";
     assert_eq!(Backends::parse(written, 4), Ok(backends(FIRST)));
+    assert_eq!(Backends::parse("# old Mac\r1 02:00:00:00:00:01\r", 4), Ok(backends(FIRST)));
     for (line, complaint) in [
         ("2", "expected"),
         ("0 02:00:00:00:00:02", "use 1 to 3"),

@@ -2,8 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv6Addr, TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::mpsc::{TryRecvError, channel};
 use std::{fs, thread};
+
+use nix::sys::signal::Signal;
 
 use crate::backend_file;
 use crate::support::netns::{Namespace, ipv4, ipv6, pattern};
@@ -111,4 +114,46 @@ fn it_runs_on_software_nics_and_explains_what_is_missing() {
     assert!(run(example("balancer").arg("emu:82599")).error().contains("one port"));
     let folder = run(example("balancer").args(ports).args(["--backends", "."]));
     assert!(folder.error().contains("regular file"));
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len(1 << 30).unwrap();
+    let refusal = run(example("balancer").args(ports).arg("--backends").arg(huge.path()));
+    assert!(refusal.error().contains("over 16 MiB"));
+}
+
+#[test]
+fn it_reloads_when_told_and_outlives_a_port() {
+    isolated(|| {
+        let [client, middle, server, spare] = [(); 4].map(|()| Namespace::new());
+        for (port, host) in [&client, &server, &spare].into_iter().enumerate() {
+            middle.veth(&format!("p{port}"), host, "eth0");
+        }
+        server.run("ip link set eth0 address 02:00:00:00:00:01");
+        client.add_addresses("eth0", 1);
+        server.add_addresses("eth0", SERVICE);
+        let folder = tempfile::tempdir().unwrap();
+        let write = |text: &str| fs::write(folder.path().join("file"), text).unwrap();
+        let reload = || {
+            let mut ixyctl = Command::new(env!("CARGO_BIN_EXE_ixyctl"));
+            run(ixyctl.current_dir(&folder).args(["reload", "control"]))
+        };
+        write(&backend_file([Some(1), Some(1), None]));
+        let mut command = middle.command(example("balancer").get_program());
+        command.current_dir(&folder).args((0..3).map(|n| format!("af_packet:p{n}")));
+        command.args("--poll interrupt --backends file --control control".split(' '));
+        let mut balancer = spawn(&mut command);
+        balancer.wait_for("running");
+
+        // The file has not changed, so only the signal can cause this line.
+        balancer.signal(Signal::SIGHUP);
+        balancer.wait_for("2 serving and 0 draining");
+        write("nonsense");
+        assert!(reload().error().contains("line 1"));
+        write(&backend_file([Some(1), None, None]));
+        assert!(reload().stdout.contains("1 serving and 0 draining"));
+
+        middle.run("ip link del p2");
+        balancer.wait_for("p2: ");
+        client.tcp_echo(&server, ipv4(SERVICE), 100_000).unwrap();
+        assert!(!balancer.interrupt().status.success());
+    });
 }

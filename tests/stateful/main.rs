@@ -4,7 +4,6 @@ mod captures;
 mod conntrack;
 mod differential;
 mod handler;
-mod nat;
 mod program;
 mod sequenced;
 mod spray;

@@ -26,6 +26,6 @@ mod sequencer;
 
 pub use ixy_scr::*;
 
-pub use self::replicated::{Replicated, start, start_prepared};
+pub use self::replicated::{Replicated, start, start_prepared, start_with};
 pub use self::sequenced::start_sequenced;
 pub use self::sequencer::start_sequencer;

@@ -84,7 +84,12 @@ where
     })
 }
 
-fn start_with<P: Program, H: Handler>(
+/// Like [`start`], for a handler of your own, which `handler` makes of each worker's [`Replica`].
+///
+/// # Errors
+///
+/// As for [`start`].
+pub fn start_with<P: Program, H: Handler>(
     runner: Runner,
     program: P,
     config: &Config,

@@ -2,10 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use etherparse::PacketHeaders;
+use ixy_nf::scr::{Config, log};
 
 use crate::programs::contest::{Samples, Stage};
 use crate::programs::play::{Play, Side};
@@ -29,8 +29,11 @@ const MAPPINGS: usize = 32_768;
 /// Starts the NAT as the example's `main` does, with a pool of so many ports.
 fn start(stage: &Stage, mappings: usize) -> Result<UnderRunner> {
     let pool = (u16::MAX - (mappings - 1) as u16)..=u16::MAX;
-    let nat = example::Nat::new(ADDRESSES, Some(GATEWAY), pool, Duration::from_secs(300));
-    Ok(stage.replicated(2, nat, example::act)?.0)
+    let nat = example::Nat::new(pool, example::Timeouts::default());
+    let [inside, public] = ADDRESSES;
+    let network = example::Network { inside, public, gateway: Some(GATEWAY), is_replayed: false };
+    let (mut replicas, _) = log::replicate(nat, 1, &Config::default())?;
+    stage.ours(2, |_| Ok(example::Translator::factory(network)(replicas.remove(0))))
 }
 
 fn client(connection: usize) -> SocketAddrV4 {

@@ -2,6 +2,7 @@
 
 use std::io::{PipeWriter, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::process::Command;
 
 use crate::support::netns::{DEADLINE, Namespace};
 use crate::support::{Process, example, isolated, run, spawn, wait_until};
@@ -12,6 +13,7 @@ const SERVER: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 2));
 /// The server has no route to the client, so only translated packets get an answer.
 struct Network {
     client: Namespace,
+    middle: Namespace,
     server: Namespace,
     nat: Process,
     commands: PipeWriter,
@@ -30,7 +32,7 @@ impl Network {
         command.args("af_packet:lan af_packet:wan --workers 2 --poll interrupt --json".split(' '));
         let mut nat = spawn(command.args(options.split_whitespace()).stdin(input));
         nat.wait_for("running");
-        Self { client, server, nat, commands }
+        Self { client, middle, server, nat, commands }
     }
 
     fn command(&mut self, line: &str, answer: &str) {
@@ -71,6 +73,52 @@ fn ping_udp_tcp_and_a_port_forward() {
 }
 
 #[test]
+fn tcp_and_long_datagrams_cross_narrow_links() {
+    isolated(|| {
+        let network = Network::new("--gateway 203.0.113.2");
+        let (far, address) = (Namespace::new(), IpAddr::from([198, 51, 100, 2]));
+        network.server.veth("eth1", &far, "eth0");
+        network.server.run("ip address add 198.51.100.1/24 dev eth1");
+        network.server.sysctl("net.ipv4.ip_forward", "1");
+        far.run("ip address add 198.51.100.2/24 dev eth0");
+        far.run("ip route add default via 198.51.100.1");
+        // The hosts' own links stay wide, so only ICMP can tell them: one error is the NAT's own,
+        // and the other passes through it.
+        network.middle.run("ip link set wan mtu 1400");
+        network.server.run("ip link set eth1 mtu 1300");
+        network.client.tcp_echo(&far, address, 200_000).unwrap();
+        assert!(network.client.run("ip route get 198.51.100.2").contains("mtu 1300"));
+        network.client.udp_echo(&far, address, 5000).unwrap();
+    });
+}
+
+#[test]
+fn commands_come_by_the_control_socket_and_bad_ones_stop_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (input, mut typed) = std::io::pipe().unwrap();
+    let line = "emu:82599 emu:82599 --poll interrupt --control control";
+    let mut nat = spawn(example("nat").current_dir(&folder).args(line.split(' ')).stdin(input));
+    nat.wait_for("running");
+    typed.write_all(b"B\xfcro\nforward tcp 8080 192.168.0.2:80\r\n").unwrap();
+    nat.wait_for("forwarding port 8080");
+    let command = |words: &str| {
+        let mut ixyctl = Command::new(env!("CARGO_BIN_EXE_ixyctl"));
+        run(ixyctl.current_dir(&folder).args(["run", "control"]).args(words.split(' ')))
+    };
+    assert!(command("forward udp 53 192.168.0.2:53").stdout.contains("forwarding port 53"));
+    for (words, complaint) in [
+        ("forward udp 0 192.168.0.2:53", "no port"),
+        ("forward udp 53 192.168.0.2", "no inside host"),
+        ("forward udp 53 192.168.0.1:53", "no inside host"),
+        ("forward sctp 53 192.168.0.2:53", "use `forward"),
+    ] {
+        assert!(command(words).error().contains(complaint), "{words}");
+    }
+    assert!(command("show").stdout.contains("2 forwarded"));
+    assert!(nat.interrupt().status.success());
+}
+
+#[test]
 fn ports_return_to_the_pool_on_an_idle_link() {
     isolated(|| {
         let mut network = Network::new("--pool 2000-2000 --timeout 1 --gateway 203.0.113.2");
@@ -94,5 +142,6 @@ fn a_full_pool_refuses_new_flows() {
     let report =
         run(example("nat").args(ports).args(["--pool", "1-30", "--workers", "2", "--json"]));
     assert_eq!(report.json()["dropped"]["no_free_port"], 700);
+    assert_eq!(report.json()["ports"][1]["tx_packets"], 300);
     assert!(run(example("nat").arg("emu:82599")).error().contains("two ports"));
 }
