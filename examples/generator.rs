@@ -27,6 +27,9 @@ use ixy_nf::{Batch, HandlerResult, PortConfig};
 
 const DEFAULT_RATE: f64 = 10_000.0;
 const DEFAULT_DURATION: Duration = Duration::from_secs(3);
+// RFC 2544, section 23.
+const LEARNING_TIME: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_secs(5);
 /// The shortest frames on 10 Gbit/s Ethernet.
 const LINE_RATE: f64 = 14_880_952.0;
 
@@ -71,6 +74,14 @@ struct Options {
     #[arg(long, value_name = "MILLISECONDS", default_value_t = 2000)]
     linger: u32,
 
+    /// Send learning frames this long before each trial [default: 2000 with --search, else none]
+    #[arg(long, value_name = "MILLISECONDS", conflicts_with = "replay")]
+    learn: Option<u32>,
+
+    /// How long the device under test rests between the trials of --search [default: 5000]
+    #[arg(long, value_name = "MILLISECONDS", requires = "search")]
+    pause: Option<u32>,
+
     /// The frames' source address
     #[arg(long, value_name = "ADDRESS", default_value = "198.18.0.2")]
     source: Ipv4Addr,
@@ -105,6 +116,8 @@ fn mac_address(text: &str) -> Result<[u8; 6], &'static str> {
 fn run(mut options: Options) -> HandlerResult {
     let mut config = PortConfig::default();
     config.loopback = options.loopback || options.common.ports.is_empty();
+    // In a loopback there is no device that would learn or rest.
+    let follows_rfc = options.search && !config.loopback;
     if options.common.ports.is_empty() {
         options.common.ports.push("emu:82599".into());
     }
@@ -132,12 +145,15 @@ fn run(mut options: Options) -> HandlerResult {
         destination: options.destination,
     };
     let rate = options.rate.unwrap_or(if options.search { LINE_RATE } else { DEFAULT_RATE });
+    let milliseconds = |count: u32| Duration::from_millis(count.into());
     let plan = Plan {
         pace: Pace { rate, poisson: options.poisson },
         duration,
         count: options.count.unwrap_or(u64::MAX),
-        linger: Duration::from_millis(options.linger.into()),
+        linger: milliseconds(options.linger),
         search: options.search,
+        learning: options.learn.map(milliseconds).or(follows_rfc.then_some(LEARNING_TIME)),
+        pause: options.pause.map(milliseconds).or(follows_rfc.then_some(PAUSE)).unwrap_or_default(),
     };
     let load = match capture {
         Some(capture) if options.rate.is_some() || options.poisson => Load::PacedCapture(capture),

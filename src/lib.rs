@@ -91,6 +91,10 @@ pub use transmit::{OrderedCounters, OrderedTx};
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/packets.md")]
+struct Packets;
+
 #[cfg(all(doctest, feature = "cli"))]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -1,5 +1,6 @@
 //! The traffic generator without its command line.
 
+pub mod preamble;
 pub mod reordering;
 pub mod schedule;
 pub mod search;

@@ -5,8 +5,11 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use ixy_nf::emu::wire::CaptureReader;
+use ixy_nf::net::{Host, HostConfig, Station};
+use ixy_nf::packet::{Ethernet, ether_type};
 use ixy_nf::{Batch, Context, Handler, HandlerResult, Verdict};
 
+use super::preamble::{Preamble, Step};
 use super::schedule::{Pace, Schedule};
 use super::search::Search;
 use super::traffic::{Probes, Stamp};
@@ -36,6 +39,10 @@ pub struct Plan {
     pub linger: Duration,
     /// Go on with other rates, up to that of `pace`.
     pub search: bool,
+    /// Send learning frames this long before each trial.
+    pub learning: Option<Duration>,
+    /// The device's rest between trials.
+    pub pause: Duration,
 }
 
 /// A trial in progress. Its times are since its `start`.
@@ -56,8 +63,13 @@ pub struct Tester {
     plan: Plan,
     load: Load,
     search: Search,
-    /// The rate of the trial that the next tick starts.
+    /// The rate of the trial that follows the preamble.
     next_rate: Option<f64>,
+    preamble: Preamble,
+    /// What learning frames have in place of a trial's id.
+    learning_id: u32,
+    /// The probes' destination, on the last port.
+    receiver: Option<Host>,
     attempt: Option<Attempt>,
     outgoing: Option<Batch>,
     /// The capture's frame that is due next, and the timestamp of its first.
@@ -76,6 +88,9 @@ impl Tester {
             load,
             search: Search::new(plan.pace.rate),
             next_rate: Some(plan.pace.rate),
+            preamble: Preamble::default(),
+            learning_id: fastrand::u32(1..),
+            receiver: None,
             attempt: None,
             outgoing: None,
             waiting: None,
@@ -84,7 +99,36 @@ impl Tester {
         }
     }
 
+    fn receiver(&mut self, cx: &Context) -> Option<&mut Host> {
+        let Load::Probes(probes) = &self.load else { return None };
+        let station = Station { port: cx.ports().len() - 1, address: probes.destination().into() };
+        Some(self.receiver.get_or_insert_with(|| Host::new(HostConfig::new([station]))))
+    }
+
+    /// A router under test asks for the destination's MAC address. Returns whether `frame` did.
+    fn answer_arp(&mut self, frame: &mut [u8], cx: &mut Context) -> bool {
+        Ethernet::parse(&*frame).is_ok_and(|link| link.ether_type() == Some(ether_type::ARP))
+            && self.receiver(cx).and_then(|host| host.admit(frame, cx).err())
+                == Some(Verdict::Consume)
+    }
+
+    /// The announcement shows a switch where the destination is, and the probe makes a router ask.
+    fn send_learning_frames(&mut self, now: Duration, cx: &mut Context) -> HandlerResult {
+        self.receiver(cx).into_iter().for_each(|host| host.announce(cx));
+        if let Load::Probes(probes) = &self.load {
+            let outgoing = self.outgoing.get_or_insert_with(|| cx.pool().batch(Self::BURST));
+            probes.push(Stamp { trial: self.learning_id, number: 0, sent: now }, outgoing)?;
+            cx.send(0, outgoing);
+        }
+        Ok(())
+    }
+
+    fn is_learning(&self, frame: &[u8]) -> bool {
+        Stamp::read(frame).is_some_and(|stamp| stamp.trial == self.learning_id)
+    }
+
     fn begin(&mut self, rate: f64, now: Duration) {
+        self.next_rate = None;
         self.attempt = Some(Attempt {
             id: fastrand::u32(..),
             rate,
@@ -164,6 +208,7 @@ impl Tester {
         if self.plan.search {
             tracing::info!("at {:.0} pps: lost {} of {}", attempt.rate, trial.lost, trial.sent);
             self.next_rate = self.search.after(attempt.rate, trial.passed());
+            self.preamble = Preamble::after(now + self.plan.pause);
         }
         // Nobody listens if the program is already on its way out.
         let _ = self.results.send(trial);
@@ -178,22 +223,19 @@ impl Handler for Tester {
     fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
         let now = cx.now();
         cx.dispatch(batch, |frame, cx| {
-            let Some(attempt) = &mut self.attempt else { return Verdict::Drop("foreign") };
-            let Load::Probes(probes) = &self.load else {
-                attempt.received += 1;
-                return Verdict::Consume;
+            let is_ours = match (&self.load, &mut self.attempt) {
+                (Load::Probes(_), Some(attempt))
+                    if let Some(stamp) = Stamp::read(frame)
+                        && stamp.trial == attempt.id
+                        && stamp.number < attempt.sent =>
+                {
+                    attempt.received += u64::from(attempt.meter.record(stamp, now));
+                    true
+                }
+                (Load::Probes(_), _) => self.is_learning(frame) || self.answer_arp(frame, cx),
+                (_, attempt) => attempt.as_mut().map(|attempt| attempt.received += 1).is_some(),
             };
-            let is_ours = |stamp: &Stamp| stamp.trial == attempt.id && stamp.number < attempt.sent;
-            if let Some(stamp) = Stamp::read(frame).filter(is_ours) {
-                attempt.received += u64::from(attempt.meter.record(stamp, now));
-            } else if cx.port() == cx.ports().len() - 1
-                && let Some(reply) = probes.answer_arp(frame, cx.ports()[cx.port()].mac_address().0)
-            {
-                cx.create(cx.port(), &reply);
-            } else {
-                return Verdict::Drop("foreign");
-            }
-            Verdict::Consume
+            if is_ours { Verdict::Consume } else { Verdict::Drop("foreign") }
         });
         Ok(())
     }
@@ -204,8 +246,12 @@ impl Handler for Tester {
 
     fn tick(&mut self, cx: &mut Context) -> HandlerResult {
         let now = cx.now();
-        if let Some(rate) = self.next_rate.take() {
-            self.begin(rate, now);
+        if let Some(rate) = self.next_rate {
+            match self.preamble.step(self.plan.learning, now, cx)? {
+                Step::Wait => {}
+                Step::SendLearningFrames => self.send_learning_frames(now, cx)?,
+                Step::Begin => self.begin(rate, now),
+            }
         }
         let Some(attempt) = &self.attempt else { return Ok(()) };
         let Some(ended) = attempt.sending_ended else { return self.send_what_is_due(now, cx) };

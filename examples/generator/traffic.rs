@@ -4,13 +4,11 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use etherparse::{ArpOperation, ArpPacket, NetSlice, PacketBuilder, SlicedPacket};
-use ixy_nf::Batch;
+use etherparse::{Ethernet2Header, PacketBuilder};
+use ixy_nf::packet::Packet;
+use ixy_nf::{Batch, HandlerResult};
 
 const SHORTEST: usize = 60;
-const ETHERNET_HEADER: usize = 14;
-const PORTS_AT: usize = 34;
-const PAYLOAD_AT: usize = 42;
 const FIRST_PORT: u16 = 32_768;
 
 /// What a test frame says about itself.
@@ -24,7 +22,8 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    const LEN: usize = SHORTEST - PAYLOAD_AT;
+    /// All the payload that the shortest frame has.
+    const LEN: usize = 18;
 
     /// The last bytes of any frame, as a stamp.
     pub fn read(frame: &[u8]) -> Option<Self> {
@@ -62,7 +61,7 @@ pub struct Probes {
 
 impl Probes {
     pub fn new(path: Path, sizes: &[usize], flows: u32, mtu: usize) -> Result<Self, String> {
-        let longest = ETHERNET_HEADER + mtu;
+        let longest = Ethernet2Header::LEN + mtu;
         let templates = sizes.iter().map(|&size| {
             if !(SHORTEST..=longest).contains(&size) {
                 let remedy = format!("choose {SHORTEST} to {longest}, or raise --mtu");
@@ -72,7 +71,7 @@ impl Probes {
             PacketBuilder::ethernet2(path.source_mac, path.destination_mac)
                 .ipv4(path.source.octets(), path.destination.octets(), 64)
                 .udp(0, 0)
-                .write(&mut frame, &vec![0; size - PAYLOAD_AT])
+                .write(&mut frame, &vec![0; size - SHORTEST + Stamp::LEN])
                 .map_err(|error| error.to_string())?;
             Ok(frame)
         });
@@ -80,41 +79,23 @@ impl Probes {
         Ok(Self { templates, destination: path.destination, flows })
     }
 
+    pub fn destination(&self) -> Ipv4Addr {
+        self.destination
+    }
+
     pub fn flows(&self) -> u32 {
         self.flows
     }
 
-    pub fn push(&self, stamp: Stamp, batch: &mut Batch) -> ixy_nf::Result<()> {
+    pub fn push(&self, stamp: Stamp, batch: &mut Batch) -> HandlerResult {
         let template = &self.templates[stamp.number as usize % self.templates.len()];
         let mut frame = batch.push_bytes(template)?;
         let flow = stamp.number % u64::from(self.flows);
-        let ports = [flow, flow >> 15].map(|bits| (FIRST_PORT | bits as u16).to_be_bytes());
-        frame[PORTS_AT..PORTS_AT + 4].copy_from_slice(ports.as_flattened());
+        let mut packet = Packet::plain_ipv4(&mut frame[..]).expect("the templates are plain IPv4");
+        packet.set_source_port(FIRST_PORT | flow as u16)?;
+        packet.set_destination_port(FIRST_PORT | (flow >> 15) as u16)?;
         stamp.write(&mut frame);
         frame.request_checksums();
         Ok(())
-    }
-
-    /// The answer, if `frame` asks for the destination's MAC address, as a router under test will.
-    pub fn answer_arp(&self, frame: &[u8], own_mac: [u8; 6]) -> Option<Vec<u8>> {
-        let NetSlice::Arp(request) = SlicedPacket::from_ethernet(frame).ok()?.net? else {
-            return None;
-        };
-        let (own, asker) = (self.destination.octets(), request.sender_hw_addr());
-        if request.operation() != ArpOperation::REQUEST || request.target_protocol_addr() != own {
-            return None;
-        }
-        let answer = ArpPacket::new(
-            request.hw_addr_type(),
-            request.proto_addr_type(),
-            ArpOperation::REPLY,
-            &own_mac,
-            &own,
-            asker,
-            request.sender_protocol_addr(),
-        );
-        let mut reply = Vec::new();
-        let builder = PacketBuilder::ethernet2(own_mac, asker.try_into().ok()?).arp(answer.ok()?);
-        builder.write(&mut reply).ok().map(|()| reply)
     }
 }

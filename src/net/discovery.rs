@@ -82,7 +82,7 @@ impl Announcement {
     }
 
     /// The frame that tells its sender that `mac` has the address it wants.
-    pub fn answer(&self, mac: MacAddress) -> Option<Vec<u8>> {
+    pub fn answer(&self, mac: MacAddress, is_router: bool) -> Option<Vec<u8>> {
         match (self.wanted?, self.address) {
             (IpAddr::V4(own), IpAddr::V4(to)) => {
                 Some(arp(ArpOperation::REPLY, (mac, own), (self.mac, to)))
@@ -93,7 +93,7 @@ impl Announcement {
                 } else {
                     ((self.mac, to), SOLICITED)
                 };
-                let flags = flags | OVERRIDE | ROUTER;
+                let flags = flags | OVERRIDE | if is_router { ROUTER } else { 0 };
                 ndp([ADVERTISEMENT, flags, TARGET_OPTION], own, (mac, own), to)
             }
             _ => None,
@@ -107,7 +107,7 @@ impl Announcement {
                 Some(arp(ArpOperation::REQUEST, (self.mac, own), (MacAddress::default(), wanted)))
             }
             (IpAddr::V6(own), IpAddr::V6(wanted)) => {
-                let to = group((SOLICITED_NODES.to_bits() | wanted.to_bits() & 0xff_ffff).into());
+                let to = solicited_group(wanted);
                 ndp([SOLICITATION, 0, SOURCE_OPTION], wanted, (self.mac, own), to)
             }
             _ => None,
@@ -145,6 +145,11 @@ fn ndp(
     let body = &[&target.octets()[..], &[option, 1], &from.0.0].concat();
     let link = link_header(from.0, to.0, ether_type::IPV6);
     Message { kind, code: 0, word: [flags, 0, 0, 0], body }.frame(link, from.1.into(), to.1.into())
+}
+
+/// The multicast group in which IPv6 neighbours ask for `address`.
+pub(crate) fn solicited_group(address: Ipv6Addr) -> (MacAddress, Ipv6Addr) {
+    group((SOLICITED_NODES.to_bits() | address.to_bits() & 0xff_ffff).into())
 }
 
 /// A multicast address with its Ethernet address (RFC 2464, section 7).

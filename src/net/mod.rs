@@ -16,7 +16,7 @@
 
 mod addresses;
 mod datagrams;
-mod discovery;
+pub(crate) mod discovery;
 mod fragment_flows;
 mod hop;
 mod host;

@@ -157,7 +157,7 @@ fn parse_ports(word: &str) -> Result<RangeInclusive<u16>> {
 pub struct Rules<A>(Vec<(Rule, A)>);
 
 impl<A> Rules<A> {
-    /// Reads lines of the form `ACTION RULE`, where `actions` has the word for each action.
+    /// Reads lines of the form `ACTION RULE`, where `actions` has the word or words for each action.
     ///
     /// # Errors
     ///
@@ -167,11 +167,10 @@ impl<A> Rules<A> {
         A: Clone,
     {
         let parse = |line: &str| {
-            let (word, rule) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-            let Some((_, action)) =
-                actions.iter().find(|(name, _)| name.eq_ignore_ascii_case(word))
-            else {
+            let mut begun = actions.iter().filter_map(|(name, it)| Some((after(name, line)?, it)));
+            let Some((rule, action)) = begun.next() else {
                 let names = actions.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(" or ");
+                let word = line.split_whitespace().next().unwrap_or_default();
                 return Err(
                     invalid(word, "this is no action").with_remedy(format!("begin with {names}"))
                 );
@@ -189,6 +188,15 @@ impl<A> Rules<A> {
         self.action_for(packet.protocol(), (packet.source(), packet.destination()), packet.ports())
     }
 
+    /// The actions of all rules that match a packet, in order.
+    #[inline]
+    pub fn matching(&self, packet: &Packet<impl Deref<Target = [u8]>>) -> impl Iterator<Item = &A> {
+        let (addresses, ports) = ((packet.source(), packet.destination()), packet.ports());
+        let rules =
+            self.0.iter().filter(move |it| it.0.matches(packet.protocol(), addresses, ports));
+        rules.map(|(_, action)| action)
+    }
+
     /// The action of the first rule that [`matches`](Rule::matches) these fields.
     #[inline]
     pub fn action_for(
@@ -202,6 +210,14 @@ impl<A> Rules<A> {
             .find(|(rule, _)| rule.matches(protocol, addresses, ports))
             .map(|(_, action)| action)
     }
+}
+
+/// The rest of `line`, if it begins with these `words` in any case and spacing.
+fn after<'a>(words: &str, line: &'a str) -> Option<&'a str> {
+    words.split_whitespace().try_fold(line, |line, wanted| {
+        let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        word.eq_ignore_ascii_case(wanted).then_some(rest.trim_start())
+    })
 }
 
 impl<A> Default for Rules<A> {

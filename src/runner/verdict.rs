@@ -13,3 +13,11 @@ pub enum Verdict {
     /// Leave it in the batch.
     Keep,
 }
+
+/// Drops the frame under the error's [cause](ixy_packet::Error::cause).
+impl From<ixy_packet::Error> for Verdict {
+    #[inline]
+    fn from(error: ixy_packet::Error) -> Self {
+        Self::Drop(error.cause())
+    }
+}

@@ -16,20 +16,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod discovery;
+mod leftovers;
 mod netlink;
 mod parse;
 mod routes;
 mod sender;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use self::parse::{Incoming, Request};
+use nix::sys::socket::{setsockopt, sockopt};
+
+use self::leftovers::Leftovers;
+use self::parse::{FRAGMENT, Incoming, NOT_FOR_US, Request};
 use self::sender::Sender;
+use crate::net::Reassembly;
 use crate::{
     Batch, Checksum, Error, ErrorKind, Pool, Port, PortConfig, PortControl, Result, RxQueue,
 };
@@ -42,7 +47,8 @@ const BURST: usize = 32;
 /// the kernel's routes and neighbours, and follow their changes. On a NIC the endpoint answers ARP
 /// and neighbour solicitations itself, and can send to the peers that it has heard from.
 ///
-/// Datagrams over the MTU are sent in fragments. Those that arrive in fragments are not received.
+/// Datagrams over the MTU are sent in fragments. Those that arrive in fragments are put together, within
+/// the limits of [`Reassembly`].
 pub struct UdpEndpoint {
     rx: RxQueue,
     control: PortControl,
@@ -52,6 +58,18 @@ pub struct UdpEndpoint {
     read_timeout: Option<Duration>,
     sender: Sender,
     ignored: BTreeMap<&'static str, u64>,
+    fragments: Reassembly,
+    opened: Instant,
+    leftovers: Option<Leftovers>,
+    /// The last datagram that was in no frame of `received`.
+    joined: Vec<u8>,
+}
+
+/// Where a datagram lies: in this row of `received`, or else in `joined`.
+struct Found {
+    source: SocketAddr,
+    payload: Range<usize>,
+    row: Option<usize>,
 }
 
 impl UdpEndpoint {
@@ -85,15 +103,26 @@ impl UdpEndpoint {
             )
             .with_remedy("name both, as in 192.0.2.1:7"));
         }
-        let control = port.control();
+        let (control, rx) = (port.control(), port.rx_queue(0)?);
+        let sender = Sender::new(port.tx_queue(0)?, &control, address, pool)?;
+        let watch = |socket: &UdpSocket| match control.name().starts_with("af_xdp:") {
+            true => Leftovers::new(socket, &rx).map(Some),
+            // A packet socket gets copies. Nobody reads the originals, so they need no room.
+            false => Ok(setsockopt(socket, sockopt::RcvBuf, &0).map(|()| None)?),
+        };
+        let leftovers = sender.socket().map_or(Ok(None), watch);
         Ok(Self {
-            rx: port.rx_queue(0)?,
-            sender: Sender::new(port.tx_queue(0)?, &control, address, pool)?,
+            leftovers: leftovers.map_err(|error| Error::os(address, "set up a socket", error))?,
+            rx,
+            sender,
             control,
             received: pool.batch(BURST),
             next: 0,
             read_timeout: None,
             ignored: BTreeMap::new(),
+            fragments: Reassembly::default(),
+            opened: Instant::now(),
+            joined: Vec::new(),
         })
     }
 
@@ -117,9 +146,9 @@ impl UdpEndpoint {
     /// descriptor turns readable with the next frame. Otherwise the port's [`Error`].
     pub fn recv(&mut self) -> io::Result<Datagram<'_>> {
         let mut waiting_since = None;
-        let Request { source, payload, .. } = loop {
-            if let Some(request) = self.next_request()? {
-                break request;
+        let Found { source, payload, row } = loop {
+            if let Some(found) = self.next_request()? {
+                break found;
             }
             self.received.clear();
             self.next = 0;
@@ -130,29 +159,55 @@ impl UdpEndpoint {
                 self.rx.arm().map_err(io::Error::other)?;
                 return Err(io::ErrorKind::WouldBlock.into());
             }
-            if self.rx.recv(&mut self.received).map_err(io::Error::other)? == 0 && !left.is_zero() {
+            let is_idle = self.rx.recv(&mut self.received).map_err(io::Error::other)? == 0;
+            if let Some(leftovers) = &mut self.leftovers
+                && let Some((len, source)) = leftovers.recv(is_idle, &mut self.joined)
+            {
+                break Found { source, payload: 0..len, row: None };
+            }
+            if is_idle && !left.is_zero() {
                 self.sender.reclaim()?;
-                self.rx.wait(left).map_err(io::Error::other)?;
+                match &self.leftovers {
+                    Some(leftovers) => leftovers.wait(&self.rx, left)?,
+                    None => _ = self.rx.wait(left).map_err(io::Error::other)?,
+                }
                 // What woke us deserves a look, even if the time is up.
                 self.rx.recv(&mut self.received).map_err(io::Error::other)?;
             }
         };
-        let frame = self.received.get(self.next - 1).expect("it was just parsed").bytes();
-        Ok(Datagram { payload: &frame[payload], source, sender: &mut self.sender })
+        let frame = row.and_then(|row| self.received.get(row));
+        let bytes = frame.map_or(&self.joined[..], |frame| frame.bytes());
+        Ok(Datagram { payload: &bytes[payload], source, sender: &mut self.sender })
     }
 
-    fn next_request(&mut self) -> io::Result<Option<Request>> {
+    fn next_request(&mut self) -> io::Result<Option<Found>> {
+        let (address, ignored) = (self.sender.address(), &mut self.ignored);
+        let mut ignore = |cause, count: usize| {
+            if count > 0 {
+                *ignored.entry(cause).or_default() += count as u64;
+            }
+        };
         while let Some(frame) = self.received.get(self.next) {
+            let mut row = Some(self.next);
             self.next += 1;
             let checked = frame.transport_checksum() == Checksum::Good;
-            match parse::classify(&frame, self.sender.address(), checked) {
-                Incoming::Request(request) => {
-                    self.sender.heard_from(request.source.ip(), request.mac);
-                    return Ok(Some(request));
+            let mut incoming = parse::classify(&frame, address, checked);
+            if let Incoming::Fragment(packet) = &incoming {
+                let progress = self.fragments.insert(packet, 0, self.opened.elapsed());
+                ignore(FRAGMENT, progress.lost + usize::from(progress.outcome.is_err()));
+                let Ok(Some(whole)) = progress.outcome else { continue };
+                (self.joined, row) = (whole, None);
+                incoming = parse::classify(&self.joined, address, false);
+            }
+            match incoming {
+                Incoming::Request(Request { source, mac, payload }) => {
+                    self.sender.heard_from(source.ip(), mac);
+                    return Ok(Some(Found { source, payload, row }));
                 }
-                Incoming::Other if self.sender.answer_discovery(&frame)? => {}
-                Incoming::Other => *self.ignored.entry("not_for_us").or_default() += 1,
-                Incoming::Unfit(cause) => *self.ignored.entry(cause).or_default() += 1,
+                Incoming::Question(question) if self.sender.answer(&question)? => {}
+                Incoming::Question(_) => ignore(NOT_FOR_US, 1),
+                Incoming::Fragment(_) => ignore(FRAGMENT, 1),
+                Incoming::Ignored(cause) => ignore(cause, 1),
             }
         }
         Ok(None)
@@ -197,7 +252,7 @@ impl UdpEndpoint {
     }
 
     /// The frames that the port delivered and that were no datagram for us, by cause: `not_for_us`,
-    /// `fragment`, `bad_checksum` or `malformed`.
+    /// `bad_checksum`, `malformed`, or `fragment` for one that became part of no whole datagram.
     pub fn ignored(&self) -> &BTreeMap<&'static str, u64> {
         &self.ignored
     }
@@ -205,7 +260,7 @@ impl UdpEndpoint {
 
 impl AsFd for UdpEndpoint {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.rx.as_fd()
+        self.leftovers.as_ref().map_or(self.rx.as_fd(), Leftovers::as_fd)
     }
 }
 

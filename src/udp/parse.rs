@@ -1,11 +1,13 @@
 //! Finds our datagrams among received frames.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::Range;
 
-use etherparse::{IpNumber, LinkSlice, NetSlice, SlicedPacket, TransportSlice, UdpSlice};
+use etherparse::UdpHeader;
+use ixy_packet::{Error, Ethernet, Link, Packet, ether_type, protocol};
 
 use crate::MacAddress;
+use crate::net::discovery::Announcement;
 
 pub(super) struct Request {
     pub source: SocketAddr,
@@ -14,64 +16,63 @@ pub(super) struct Request {
     pub payload: Range<usize>,
 }
 
-pub(super) enum Incoming {
+pub(super) enum Incoming<'a> {
     Request(Request),
-    /// Meant for us, or beyond telling, but unusable for this cause.
-    Unfit(&'static str),
-    Other,
+    /// A part of a datagram for our address.
+    Fragment(Packet<&'a [u8]>),
+    /// A neighbour asks for our Ethernet address.
+    Question(Announcement),
+    /// It is of no use, for this cause.
+    Ignored(&'static str),
 }
 
+pub(super) const NOT_FOR_US: &str = "not_for_us";
+pub(super) const FRAGMENT: &str = "fragment";
+const MALFORMED: &str = Error::Malformed.cause();
+
 /// `checked` says that the port has verified the UDP checksum.
-pub(super) fn classify(frame: &[u8], local: SocketAddr, checked: bool) -> Incoming {
-    let Ok(packet) = SlicedPacket::from_ethernet(frame) else {
-        return Incoming::Unfit("malformed");
+pub(super) fn classify(frame: &[u8], local: SocketAddr, checked: bool) -> Incoming<'_> {
+    let Ok(link) = Ethernet::parse(frame) else { return Incoming::Ignored(MALFORMED) };
+    let question = |heard: Option<Announcement>| {
+        let asking = heard.filter(|heard| heard.wanted == Some(local.ip()));
+        asking.map_or(Incoming::Ignored(NOT_FOR_US), Incoming::Question)
     };
-    let (source, destination, ip_payload): (IpAddr, IpAddr, _) = match &packet.net {
-        Some(NetSlice::Ipv4(ip)) => {
-            (ip.header().source().into(), ip.header().destination().into(), ip.payload())
+    let packet = match Packet::parse(frame) {
+        // A tagged frame belongs to another network, to which we could not answer.
+        Ok(packet) if packet.link() == Link::Ethernet => packet,
+        Err(Error::NotIp)
+            if link.vlan().is_none() && link.ether_type() == Some(ether_type::ARP) =>
+        {
+            return question(Announcement::from_arp(link.payload()).ok());
         }
-        Some(NetSlice::Ipv6(ip)) => {
-            (ip.header().source().into(), ip.header().destination().into(), ip.payload())
-        }
-        _ => return Incoming::Other,
+        Ok(_) | Err(Error::NotIp) => return Incoming::Ignored(NOT_FOR_US),
+        Err(_) => return Incoming::Ignored(MALFORMED),
     };
-    // A tagged frame belongs to another network, to which we could not answer.
-    let untagged = packet.link_exts.is_empty();
-    if !untagged || destination != local.ip() || ip_payload.ip_number != IpNumber::UDP {
-        return Incoming::Other;
+    // In IPv6, extension headers may stand between a fragment header and UDP.
+    let may_be_udp =
+        packet.protocol() == protocol::UDP || packet.is_fragment() && !packet.is_ipv4();
+    if !may_be_udp || packet.destination() != local.ip() {
+        return question(Announcement::from_icmp(&packet).ok().flatten());
     }
-    let (Some(LinkSlice::Ethernet2(link)), Some(TransportSlice::Udp(udp)), Some(ip)) =
-        (&packet.link, &packet.transport, &packet.net)
+    if packet.is_fragment() {
+        let is_sound = packet.header_checksum_is_valid();
+        return if is_sound { Incoming::Fragment(packet) } else { Incoming::Ignored(FRAGMENT) };
+    }
+    let (Some(payload), Some((from, to)), Some(start)) =
+        (packet.udp().and_then(|udp| udp.payload()), packet.ports(), packet.transport_offset())
     else {
-        return Incoming::Unfit("fragment");
+        return Incoming::Ignored(MALFORMED);
     };
-    if udp.destination_port() != local.port() {
-        return Incoming::Other;
+    if to != local.port() {
+        return Incoming::Ignored(NOT_FOR_US);
     }
-    if !has_good_checksums(ip, udp, checked) {
-        return Incoming::Unfit("bad_checksum");
+    if !(packet.header_checksum_is_valid() && (checked || packet.transport_checksum_is_valid())) {
+        return Incoming::Ignored(Error::BadChecksum.cause());
     }
-    let mut source = SocketAddr::new(source, udp.source_port());
+    let mut source = SocketAddr::new(packet.source(), from);
     if let (SocketAddr::V6(source), SocketAddr::V6(local)) = (&mut source, local) {
         source.set_scope_id(local.scope_id());
     }
-    let start = udp.payload().as_ptr().addr() - frame.as_ptr().addr();
-    let payload = start..start + udp.payload().len();
+    let payload = start + UdpHeader::LEN..start + UdpHeader::LEN + payload.len();
     Incoming::Request(Request { source, mac: MacAddress(link.source()), payload })
-}
-
-fn has_good_checksums(ip: &NetSlice, udp: &UdpSlice, checked: bool) -> bool {
-    let (header, found) = (udp.to_header(), Ok(udp.checksum()));
-    match ip {
-        NetSlice::Ipv4(ip) => {
-            let ip = ip.header().to_header();
-            let optional = udp.checksum() == 0;
-            ip.calc_header_checksum() == ip.header_checksum
-                && (checked || optional || header.calc_checksum_ipv4(&ip, udp.payload()) == found)
-        }
-        NetSlice::Ipv6(ip) => {
-            checked || header.calc_checksum_ipv6(&ip.header().to_header(), udp.payload()) == found
-        }
-        _ => false,
-    }
 }

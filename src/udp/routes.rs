@@ -5,8 +5,6 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
-use nix::sys::socket::{setsockopt, sockopt};
-
 use super::netlink::Netlink;
 use crate::{Error, ErrorKind, MacAddress, Result};
 
@@ -53,8 +51,6 @@ impl KernelRoutes {
             _ => Error::os(address, "reserve the address", error),
         })?;
         let failed = |errno| Error::os(interface, "read the kernel's routes", errno);
-        // Nobody reads the kernel's copies of our datagrams.
-        setsockopt(&socket, sockopt::RcvBuf, &0).map_err(failed)?;
         socket
             .set_nonblocking(true)
             .map_err(|error| Error::os(address, "set up a socket", error))?;

@@ -2,21 +2,18 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::io::Write;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use etherparse::{
-    EtherType, Ethernet2Header, IpFragOffset, IpNumber, Ipv4Header, Ipv6FragmentHeader, Ipv6Header,
-    UdpHeader,
-};
+use etherparse::{Ethernet2Header, Ipv4Header, UdpHeader};
+use ixy_packet::{IpHeader, Packet, protocol};
 
 use super::routes::{Hop, KernelRoutes, MAX_PEERS};
-use super::{BURST, discovery, linux_interface};
+use super::{BURST, linux_interface};
+use crate::net::discovery::{Announcement, solicited_group};
 use crate::{Batch, MacAddress, Pool, PortControl, Result, TxQueue};
 
-const HOP_LIMIT: u8 = 64;
 /// How long a send waits for room in the transmit queue.
 const SEND_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -45,7 +42,7 @@ impl Sender {
             NextHops::Kernel(KernelRoutes::open(interface, address)?)
         } else {
             if let IpAddr::V6(address) = address.ip() {
-                port.add_address(discovery::solicited_group(address))?;
+                port.add_address(solicited_group(address).0)?;
             }
             NextHops::Heard { own: port.mac_address(), peers: HashMap::new() }
         };
@@ -66,22 +63,24 @@ impl Sender {
         }
     }
 
-    /// Answers the frame if it asks for our address and no kernel does so, and says whether it did.
-    pub fn answer_discovery(&mut self, frame: &[u8]) -> io::Result<bool> {
+    /// The socket that holds our address on a Linux interface.
+    pub fn socket(&self) -> Option<&UdpSocket> {
+        match &self.next_hops {
+            NextHops::Kernel(routes) => Some(&routes.socket),
+            NextHops::Heard { .. } => None,
+        }
+    }
+
+    /// Answers a question for our address unless a kernel does so, and says whether it did.
+    pub fn answer(&mut self, question: &Announcement) -> io::Result<bool> {
         let NextHops::Heard { own, .. } = self.next_hops else { return Ok(false) };
-        let Some(answer) = discovery::answer(frame, self.address.ip(), own) else {
-            return Ok(false);
-        };
+        let Some(answer) = question.answer(own, false) else { return Ok(false) };
         self.batch.push_bytes(&answer).map_err(io::Error::other)?;
         self.flush().map(|()| true)
     }
 
     pub fn send(&mut self, payload: &[u8], to: SocketAddr) -> io::Result<()> {
-        let hop = self.hop(payload.len(), to)?;
-        if let Some(hop) = hop.filter(|hop| self.fits(hop, payload.len())) {
-            return self.send_whole(hop, payload.len(), to, |out| out.copy_from_slice(payload));
-        }
-        self.send_slowly(hop, payload, to)
+        self.send_with(payload.len(), to, |out| out.copy_from_slice(payload))
     }
 
     pub fn send_with(
@@ -91,15 +90,32 @@ impl Sender {
         fill: impl FnOnce(&mut [u8]),
     ) -> io::Result<()> {
         let hop = self.hop(len, to)?;
-        if let Some(hop) = hop.filter(|hop| self.fits(hop, len)) {
-            return self.send_whole(hop, len, to, fill);
+        let mut ip = IpHeader::new(self.address.ip(), to.ip(), protocol::UDP);
+        let (ip_len, ports) =
+            (ip.header_len() + UdpHeader::LEN + len, (self.address.port(), to.port()));
+        // A `fill` that panicked has left its frame behind.
+        self.batch.clear();
+        if let Some(hop) = hop.filter(|hop| ip_len <= hop.mtu) {
+            let frame = self.batch.push_zeroed(Ethernet2Header::LEN + ip_len);
+            let mut frame = frame.map_err(io::Error::other)?;
+            fill(write_headers(&mut frame, hop, &ip, ports)?);
+            frame.request_checksums();
+            return self.flush();
         }
-        let mut payload = std::mem::take(&mut self.scratch);
-        payload.clear();
-        payload.resize(len, 0);
-        fill(&mut payload);
-        let result = self.send_slowly(hop, &payload, to);
-        self.scratch = payload;
+        let mut frame = std::mem::take(&mut self.scratch);
+        frame.clear();
+        frame.resize(Ethernet2Header::LEN + ip_len, 0);
+        let result = if let Some(hop) = hop {
+            self.identification = self.identification.wrapping_add(1);
+            ip.identification = Some(self.identification as u16);
+            fill(write_headers(&mut frame, hop, &ip, ports)?);
+            self.send_fragments(&mut frame, hop.mtu)
+        } else {
+            fill(&mut frame[..len]);
+            let socket = self.socket().expect("without a kernel, an unknown peer has been refused");
+            socket.send_to(&frame[..len], to).map(drop)
+        };
+        self.scratch = frame;
         result
     }
 
@@ -132,149 +148,24 @@ impl Sender {
         }
     }
 
-    fn ip_header_len(&self) -> usize {
-        if self.address.is_ipv4() { Ipv4Header::MIN_LEN } else { Ipv6Header::LEN }
-    }
-
-    fn fits(&self, hop: &Hop, len: usize) -> bool {
-        self.ip_header_len() + UdpHeader::LEN + len <= hop.mtu
-    }
-
-    fn udp_header(&self, len: usize, to: SocketAddr) -> UdpHeader {
-        let (source_port, destination_port) = (self.address.port(), to.port());
-        UdpHeader {
-            source_port,
-            destination_port,
-            length: (UdpHeader::LEN + len) as u16,
-            checksum: 0,
-        }
-    }
-
-    fn send_whole(
-        &mut self,
-        hop: Hop,
-        len: usize,
-        to: SocketAddr,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> io::Result<()> {
-        let udp = self.udp_header(len, to).to_bytes();
-        // A `fill` that panicked has left its frame behind.
-        self.batch.clear();
-        self.push_packet(hop, to.ip(), None, udp.len() + len, |body| {
-            body[..udp.len()].copy_from_slice(&udp);
-            fill(&mut body[udp.len()..]);
-        })?;
+    fn send_fragments(&mut self, frame: &mut [u8], mtu: usize) -> io::Result<()> {
+        let mut packet = Packet::parse(frame).map_err(io::Error::other)?;
+        packet.fill_transport_checksum();
+        let mut result = Ok(());
+        let split = packet.split(mtu, self.identification, |fragment| {
+            if result.is_ok() {
+                result = self.queue(fragment);
+            }
+        });
+        split.map_err(io::Error::other).and(result)?;
         self.flush()
     }
 
-    /// Sends in fragments, or without a hop through the kernel.
-    fn send_slowly(&mut self, hop: Option<Hop>, payload: &[u8], to: SocketAddr) -> io::Result<()> {
-        let hop = match (hop, &self.next_hops) {
-            (Some(hop), _) => hop,
-            (None, NextHops::Kernel(routes)) => {
-                return routes.socket.send_to(payload, to).map(drop);
-            }
-            (None, NextHops::Heard { .. }) => unreachable!("an unknown peer has been refused"),
-        };
-        let mut udp = self.udp_header(payload.len(), to);
-        let checksum = match (self.address.ip(), to.ip()) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => {
-                udp.calc_checksum_ipv4_raw(from.octets(), to.octets(), payload)
-            }
-            (IpAddr::V6(from), IpAddr::V6(to)) => {
-                udp.calc_checksum_ipv6_raw(from.octets(), to.octets(), payload)
-            }
-            _ => unreachable!("another family has been refused"),
-        };
-        udp.checksum = checksum.map_err(io::Error::other)?;
-        let (udp, total) = (udp.to_bytes(), UdpHeader::LEN + payload.len());
-        let extension = if to.is_ipv4() { 0 } else { Ipv6FragmentHeader::LEN };
-        let step = (hop.mtu - self.ip_header_len() - extension) & !7;
-        self.identification = self.identification.wrapping_add(1);
-        self.batch.clear();
-        for start in (0..total).step_by(step) {
-            let end = total.min(start + step);
-            let offset = IpFragOffset::try_new((start / 8) as u16).map_err(io::Error::other)?;
-            let fragment =
-                Ipv6FragmentHeader::new(IpNumber::UDP, offset, end < total, self.identification);
-            self.push_packet(hop, to.ip(), Some(fragment), end - start, |body| {
-                let (header, rest) = body.split_at_mut(udp.len().saturating_sub(start));
-                header.copy_from_slice(&udp[..header.len()]);
-                rest.copy_from_slice(&payload[start.saturating_sub(udp.len())..end - udp.len()]);
-            })?;
-            if end == total || self.batch.len() == BURST {
-                self.flush()?;
-            }
+    fn queue(&mut self, frame: &[u8]) -> io::Result<()> {
+        if self.batch.len() == BURST {
+            self.flush()?;
         }
-        Ok(())
-    }
-
-    /// Adds a frame whose IP packet carries `len` bytes. `fragment` also describes one of IPv4.
-    fn push_packet(
-        &mut self,
-        hop: Hop,
-        to: IpAddr,
-        fragment: Option<Ipv6FragmentHeader>,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> io::Result<()> {
-        let mut headers =
-            io::Cursor::new([0; Ethernet2Header::LEN + Ipv6Header::LEN + Ipv6FragmentHeader::LEN]);
-        let ether_type = if to.is_ipv4() { EtherType::IPV4 } else { EtherType::IPV6 };
-        Ethernet2Header { source: hop.source.0, destination: hop.destination.0, ether_type }
-            .write(&mut headers)?;
-        match (self.address.ip(), to) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let ip = Ipv4Header::new(
-                    len as u16,
-                    HOP_LIMIT,
-                    IpNumber::UDP,
-                    from.octets(),
-                    to.octets(),
-                );
-                let mut ip = ip.map_err(io::Error::other)?;
-                if let Some(fragment) = &fragment {
-                    (ip.dont_fragment, ip.more_fragments) = (false, fragment.more_fragments);
-                    (ip.identification, ip.fragment_offset) =
-                        (fragment.identification as u16, fragment.fragment_offset);
-                }
-                ip.write(&mut headers)?;
-            }
-            (IpAddr::V6(from), IpAddr::V6(to)) => {
-                let (next_header, len) = match fragment {
-                    Some(_) => (IpNumber::IPV6_FRAGMENTATION_HEADER, Ipv6FragmentHeader::LEN + len),
-                    None => (IpNumber::UDP, len),
-                };
-                let (source, destination, payload_length) =
-                    (from.octets(), to.octets(), len as u16);
-                Ipv6Header {
-                    source,
-                    destination,
-                    next_header,
-                    payload_length,
-                    hop_limit: HOP_LIMIT,
-                    ..Default::default()
-                }
-                .write(&mut headers)?;
-                if let Some(fragment) = &fragment {
-                    // RFC 8200, 4.5. `etherparse` 0.19 puts the offset and the flag in other bits.
-                    let mut header = fragment.to_bytes();
-                    let place =
-                        fragment.fragment_offset.value() << 3 | u16::from(fragment.more_fragments);
-                    header[2..4].copy_from_slice(&place.to_be_bytes());
-                    headers.write_all(&header)?;
-                }
-            }
-            _ => unreachable!("another family has been refused"),
-        }
-        let headers = &headers.get_ref()[..headers.position() as usize];
-        let mut frame = self.batch.push_zeroed(headers.len() + len).map_err(io::Error::other)?;
-        frame[..headers.len()].copy_from_slice(headers);
-        fill(&mut frame[headers.len()..]);
-        if fragment.is_none() {
-            frame.request_checksums();
-        }
-        Ok(())
+        self.batch.push_bytes(frame).map(drop).map_err(io::Error::other)
     }
 
     /// Empties the batch, into the transmit queue if that can be done in time.
@@ -300,4 +191,24 @@ impl Sender {
     pub fn reclaim(&mut self) -> io::Result<()> {
         self.tx.reclaim(&mut self.batch).map(drop).map_err(io::Error::other)
     }
+}
+
+/// Begins a frame with the headers of a datagram that fills it, and returns the payload's place.
+fn write_headers<'a>(
+    frame: &'a mut [u8],
+    hop: Hop,
+    ip: &IpHeader,
+    (source_port, destination_port): (u16, u16),
+) -> io::Result<&'a mut [u8]> {
+    let (link, packet) = frame.split_at_mut(Ethernet2Header::LEN);
+    let (source, destination, ether_type) =
+        (hop.source.0, hop.destination.0, ip.ether_type().into());
+    link.copy_from_slice(&Ethernet2Header { source, destination, ether_type }.to_bytes());
+    ip.write(packet).map_err(io::Error::other)?;
+    let datagram = &mut packet[ip.header_len()..];
+    let udp =
+        UdpHeader { source_port, destination_port, length: datagram.len() as u16, checksum: 0 };
+    let (header, payload) = datagram.split_at_mut(UdpHeader::LEN);
+    header.copy_from_slice(&udp.to_bytes());
+    Ok(payload)
 }

@@ -18,7 +18,15 @@ const STEP: Duration = Duration::from_millis(1);
 
 fn plan(rate: f64) -> Plan {
     let pace = Pace { rate, poisson: false };
-    Plan { pace, duration: 100 * STEP, count: u64::MAX, linger: 20 * STEP, search: false }
+    Plan {
+        pace,
+        duration: 100 * STEP,
+        count: u64::MAX,
+        linger: 20 * STEP,
+        search: false,
+        learning: None,
+        pause: Duration::ZERO,
+    }
 }
 
 fn probes(flows: u32) -> Load {
@@ -75,6 +83,29 @@ fn the_search_finds_the_capacity_of_a_path() {
     let trials = through(search, probes(1), |frames| frames.truncate(7));
     let throughput = Findings::new(trials.into_iter(), true).throughput.unwrap();
     assert!((6930.0..7020.0).contains(&throughput), "{throughput}");
+}
+
+#[test]
+fn learning_frames_and_pauses_come_before_each_trial() {
+    let (learning, pause) = (Some(30 * STEP), 50 * STEP);
+    let search = Plan { search: true, count: 1, learning, pause, ..plan(1000.0) };
+    let (mut bench, _trials) = bench(search, probes(1));
+    let mut seen = Vec::new();
+    for step in 0..140 {
+        bench.advance(STEP).unwrap();
+        seen.extend(bench.sent(0).iter().map(|_| (step, "probe")));
+        for frame in bench.sent(1) {
+            let Some(NetSlice::Arp(arp)) = SlicedPacket::from_ethernet(&frame).unwrap().net else {
+                panic!("not ARP: {frame:?}");
+            };
+            assert_eq!(arp.sender_hw_addr(), bench.ports()[1].mac_address().0);
+            assert_eq!(arp.sender_protocol_addr(), [198, 19, 0, 2]);
+            seen.push((step, "announcement"));
+        }
+    }
+    // The lost frame is waited for until step 50, and the pause follows that.
+    let trial = |start| [(start, "probe"), (start, "announcement"), (start + 30, "probe")];
+    assert_eq!(seen, [trial(0), trial(100)].concat());
 }
 
 #[test]
@@ -172,12 +203,31 @@ fn it_measures_the_forwarder_over_linux_interfaces() {
         let mut forwarder = example("forwarder", ".", "af_packet:a af_packet:b --poll interrupt");
         let mut forwarder = device.enter(|| spawn(&mut forwarder));
         forwarder.wait_for("running");
-        let line = "af_packet:a af_packet:b --count 100 --rate 2k --linger 50000";
+        let line = "af_packet:a af_packet:b --count 100 --rate 2k --linger 50000 --learn 10";
         let mut generator = example("generator", ".", line);
         let report = tester.enter(|| run(&mut generator)).json();
         let trial = &report["trials"][0];
         assert!(trial["received"] == 100 && trial["reordering"]["reordered"] == 0, "{trial}");
         assert!(trial["latency_us"]["min"].as_f64().unwrap() > 0.0);
+    });
+}
+
+#[test]
+fn it_waits_for_the_link() {
+    isolated(|| {
+        let [tester, device] = [(); 2].map(|()| netns::Namespace::new());
+        tester.veth("a", &device, "a");
+        device.run("ip link set a down");
+        support::wait_until("the link is down", || {
+            tester.run("ip link show a").contains("NO-CARRIER")
+        });
+        let mut generator =
+            example("generator", ".", "af_packet:a --count 10 --rate 1M --linger 0");
+        let mut generator = tester.enter(|| spawn(&mut generator));
+        generator.wait_for("link down");
+        device.run("ip link set a up");
+        let report = generator.wait().json();
+        assert_eq!(report["tx_packets"], 10, "{report}");
     });
 }
 

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use crate::engine::Input;
 
-const MAX_PARTS: usize = 64;
-const MAX_PART_LEN: usize = 4096;
+pub const MAX_PARTS: usize = 64;
+pub const MAX_PART_LEN: usize = 4096;
 
 pub fn mutate(corpus: &[Input], mend: fn(&mut [u8], &mut Rng), rng: &mut Rng) -> Input {
     let mut input = rng.choice(corpus).unwrap().clone();

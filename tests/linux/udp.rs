@@ -61,6 +61,18 @@ fn sockets_get_answers_of_every_size(name: &str) {
         }
         assert!(exchange(&mut server, &client, 65_507) > 44);
 
+        for len in [largest_whole + 1, 8192, 65_507] {
+            client.send(&pattern(len)).unwrap();
+            assert_eq!(server.recv().unwrap().payload(), pattern(len));
+        }
+        // The descriptor also tells of a datagram in fragments.
+        server.set_read_timeout(Some(Duration::ZERO));
+        assert_eq!(server.recv().unwrap_err().kind(), ErrorKind::WouldBlock);
+        client.send(&pattern(3000)).unwrap();
+        assert_eq!(poll(&mut [PollFd::new(server.as_fd(), PollFlags::POLLIN)], 30_000_u16), Ok(1));
+        server.set_read_timeout(Some(DEADLINE));
+        assert_eq!(server.recv().unwrap().payload().len(), 3000);
+
         let mut short = [0; 3];
         client.send(b"truncated").unwrap();
         let (len, source) = server.recv_from(&mut short).unwrap();
@@ -167,10 +179,10 @@ fn the_example_answers_a_socket_through_a_linux_interface_and_through_a_nic() {
             let mut server = spawn(&mut example_in(inside, "", "udp_server", &arguments));
             server.wait_for("running");
             let (client, mut response) = (outside.udp_socket(address.ip()).unwrap(), [1; 9000]);
-            for _ in 0..3 {
-                client.send_to(&pattern(512), address).unwrap();
+            for len in [512, 4000, 512] {
+                client.send_to(&pattern(len), address).unwrap();
                 assert_eq!(client.recv_from(&mut response).expect(port), (8192, address));
-                assert_eq!(response[..8192], [pattern(512), vec![0; 8192 - 512]].concat());
+                assert_eq!(response[..8192], [pattern(len), vec![0; 8192 - len]].concat());
             }
             assert!(server.wait().status.success());
         }

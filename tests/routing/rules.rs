@@ -27,6 +27,15 @@ fn the_first_rule_that_matches_decides() {
 }
 
 #[test]
+fn an_action_may_have_several_words_and_all_matches_can_be_listed() {
+    let file = SettingsFile::new("rules", "Allow \t IN udp\nallow out tcp\nallow out\nallow in");
+    let rules = Rules::parse(&file, &[("allow in", 1), ("allow out", 2)]).unwrap();
+    let packet = Packet::parse(udp((HOST, LAN), ("10.0.0.7", "10.2.0.1"), 9, 0)).unwrap();
+    assert_eq!(rules.matching(&packet).collect::<Vec<_>>(), [&1, &2, &1]);
+    assert!(Rules::parse(&SettingsFile::new("rules", "allow inside"), &[("allow in", 1)]).is_err());
+}
+
+#[test]
 fn a_bad_rule_is_reported_with_its_line_and_remedy() {
     for (line, cause) in [
         ("four tcp", "begin with one or two or three"),

@@ -19,6 +19,10 @@ pub struct Options {
     #[arg(long)]
     seed: Option<u64>,
 
+    /// Let coverage guide the search, through `cargo fuzz`
+    #[arg(long, conflicts_with = "replay")]
+    guided: bool,
+
     /// Run the target once, on an input that it has saved
     #[arg(long, value_name = "FILE", requires = "target")]
     replay: Option<PathBuf>,
@@ -34,9 +38,13 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         bail!("there is no target `{target}`; use one of {}", targets.join(", "));
     }
     let seed = options.seed.unwrap_or(SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
+    let targets = options.target.as_deref().map_or(targets, |target| vec![target]);
+    if options.guided {
+        return targets.iter().try_for_each(|target| guided(shell, target, options.seconds, seed));
+    }
     let mut fuzz = tests()
         .args(["--nocapture", "--test-threads=1", "--exact"])
-        .args(options.target.as_deref().map_or(targets, |target| vec![target]))
+        .args(targets)
         .env("IXY_FUZZ_SECONDS", options.seconds.to_string())
         .env("IXY_FUZZ_SEED", seed.to_string());
     match &options.replay {
@@ -44,5 +52,19 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         None => eprintln!("fuzzing with --seed {seed}"),
     }
     ensure!(fuzz.run().is_ok(), "a target has failed");
+    Ok(())
+}
+
+fn guided(shell: &Shell, target: &str, seconds: u64, seed: u64) -> Result<()> {
+    let version = cmd!(shell, "cargo fuzz --version").quiet().ignore_stderr().read();
+    ensure!(version.is_ok(), "cargo-fuzz is missing; run `cargo install --locked cargo-fuzz`");
+    let corpus = shell.create_dir(format!("fuzz/corpus/{target}"))?;
+    let (seconds, seed) = (seconds.to_string(), (seed as u32).to_string());
+    // With no sanitizer, stable Rust will do.
+    let fuzz = cmd!(shell, "cargo fuzz run --dev --sanitizer none parsers {corpus} --")
+        .args(["-max_len=16384", "-timeout=60"])
+        .args([format!("-max_total_time={seconds}"), format!("-seed={seed}")]);
+    let outcome = fuzz.env("IXY_FUZZ_TARGET", target).run();
+    ensure!(outcome.is_ok(), "`{target}` has failed; to repeat that, set IXY_FUZZ_TARGET={target}");
     Ok(())
 }

@@ -12,10 +12,6 @@ use crate::net::intake::Intake;
 use crate::net::station::{Station, is_routable};
 use crate::{Context, Verdict, lock};
 
-fn dropped(error: Error) -> Verdict {
-    Verdict::Drop(error.cause())
-}
-
 impl Host {
     /// The fast checks for the frames of this batch.
     #[inline]
@@ -36,23 +32,23 @@ impl Host {
         frame: &'a mut [u8],
         cx: &mut Context,
     ) -> Result<Packet<&'a mut [u8]>, Verdict> {
-        let link = Ethernet::parse(&*frame).map_err(dropped)?;
+        let link = Ethernet::parse(&*frame)?;
         let is_multicast = link.is_multicast();
         if !is_multicast && !self.intake(cx).is_addressed(frame) {
             return Err(Verdict::Drop("other_host"));
         }
         if link.vlan().is_some() {
-            return Err(dropped(Error::NotIp));
+            return Err(Error::NotIp.into());
         }
         if link.ether_type() == Some(ether_type::ARP) {
-            return Err(self.hear(Announcement::from_arp(link.payload()).map_err(dropped)?, cx));
+            return Err(self.hear(Announcement::from_arp(link.payload())?, cx));
         }
-        let packet = Packet::parse(frame).map_err(dropped)?;
+        let packet = Packet::parse(frame)?;
         let (source, destination) = (packet.source(), packet.destination());
         if packet.link() != Link::Ethernet {
-            Err(dropped(Error::NotIp))
+            Err(Error::NotIp.into())
         } else if !packet.header_checksum_is_valid() {
-            Err(dropped(Error::BadChecksum))
+            Err(Error::BadChecksum.into())
         } else if is_multicast || !is_routable(destination) {
             Err(self.receive_on_link(&packet.view(), cx))
         } else if is_routable(source) {
@@ -73,7 +69,7 @@ impl Host {
         match Announcement::from_icmp(packet) {
             Ok(Some(announcement)) => self.hear(announcement, cx),
             Ok(None) => Verdict::Drop("not_routable"),
-            Err(error) => dropped(error),
+            Err(error) => error.into(),
         }
     }
 
@@ -91,20 +87,35 @@ impl Host {
             return match Announcement::from_icmp(&packet.view()) {
                 Ok(Some(announcement)) => self.hear(announcement, cx),
                 Ok(None) => self.serve(&packet.view(), cx),
-                Err(error) => dropped(error),
+                Err(error) => error.into(),
             };
         }
-        match self.fragments.add(packet, cx).map(Packet::parse) {
+        match self.reassemble(packet, cx).map(Packet::parse) {
             Ok(Ok(whole)) => self.serve(&whole.view(), cx),
-            Ok(Err(error)) => dropped(error),
+            Ok(Err(error)) => error.into(),
             Err(verdict) => verdict,
         }
+    }
+
+    /// Takes a fragment of this batch that is for the host, as [`Reassembly::add`] does.
+    ///
+    /// # Errors
+    ///
+    /// The verdict on a fragment that completes nothing.
+    ///
+    /// [`Reassembly::add`]: crate::net::Reassembly::add
+    pub fn reassemble(
+        &self,
+        packet: &Packet<impl Deref<Target = [u8]>>,
+        cx: &mut Context,
+    ) -> Result<Vec<u8>, Verdict> {
+        self.fragments.add(packet, cx)
     }
 
     fn serve(&mut self, packet: &Packet<&[u8]>, cx: &mut Context) -> Verdict {
         let has_checksum = packet.icmp().is_some() || packet.ports().is_some();
         if has_checksum && !packet.transport_checksum_is_valid() {
-            return dropped(Error::BadChecksum);
+            return Error::BadChecksum.into();
         }
         if let Some(reply) = icmp::echo_reply(packet) {
             return self.answer(reply, cx.port(), cx);
@@ -154,7 +165,7 @@ impl Host {
         let (port, mac) = (cx.port(), own_mac(cx.port(), cx));
         let is_asking =
             heard.wanted.is_some_and(|address| self.config.is_own(Station { port, address }, mac));
-        if let Some(answer) = is_asking.then(|| heard.answer(mac)).flatten() {
+        if let Some(answer) = is_asking.then(|| heard.answer(mac, true)).flatten() {
             cx.create(port, &answer);
         }
         if !heard.address.is_unspecified() {

@@ -1,7 +1,7 @@
 //! How a host gets a packet to its next hop.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ixy_packet::{Ethernet, Packet, Resize};
 
@@ -43,7 +43,7 @@ impl Host {
     pub fn send(&mut self, frame: &mut FrameMut<'_>, to: Station, cx: &mut Context) -> Verdict {
         let mut packet = match Packet::parse(&mut frame[..]) {
             Ok(packet) => packet,
-            Err(error) => return Verdict::Drop(error.cause()),
+            Err(error) => return error.into(),
         };
         if let Some(verdict) = self.hop(to, cx).and_then(|hop| hop.carry(&mut packet)) {
             return verdict;
@@ -51,7 +51,7 @@ impl Host {
         let is_own = self.owns(packet.source());
         match frame.finish_offloads() {
             Ok(()) => self.send_copy(frame, (!is_own).then_some(frame), to, cx),
-            Err(error) => Verdict::Drop(error.cause()),
+            Err(error) => error.into(),
         }
     }
 
@@ -75,7 +75,7 @@ impl Host {
         let (mtu, may_fragment) = (port.mtu(), original.is_none());
         let packet = match Packet::parse(frame) {
             Ok(packet) => packet,
-            Err(error) => return Verdict::Drop(error.cause()),
+            Err(error) => return error.into(),
         };
         if packet.ip_len() > mtu
             && !may_fragment
@@ -140,6 +140,21 @@ impl Host {
             split(&Packet::parse(&frame[..])?, cx.ports()[port].mtu(), |part| cx.create(port, part))
         };
         send().map_or_else(Verdict::Drop, |()| Verdict::Consume)
+    }
+
+    /// Tells the links of the host's addresses unasked, by gratuitous ARP and unsolicited neighbour
+    /// advertisements. Switches then know its ports, and neighbours replace an old Ethernet address.
+    pub fn announce(&self, cx: &mut Context) {
+        for &Station { port, address } in &self.config.addresses {
+            let (mac, wanted) = (own_mac(port, cx), Some(address));
+            let frame = if address.is_ipv4() {
+                Announcement { mac, address, wanted }.question()
+            } else {
+                Announcement { mac, address: Ipv6Addr::UNSPECIFIED.into(), wanted }
+                    .answer(mac, true)
+            };
+            frame.into_iter().for_each(|frame| cx.create(port, &frame));
+        }
     }
 
     pub(super) fn ask(&self, station: Station, cx: &mut Context) {

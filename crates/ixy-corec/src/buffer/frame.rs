@@ -323,11 +323,15 @@ macro_rules! writable {
             ///
             /// # Errors
             ///
-            /// If that is more than the [`headroom`](Self::headroom).
+            /// If that is more than the [`headroom`](Self::headroom), or would make room for a
+            /// tunnel's IP and UDP headers before a [coalesced](Self::segment_size) frame.
             #[inline]
             pub fn grow_front(&mut self, count: usize) -> Result<&mut [u8]> {
                 if count > self.headroom() {
                     return Err(no_room(count, self.headroom(), "headroom"));
+                }
+                if self.bounds().2 & flag::COALESCED != 0 {
+                    check_coalesced_growth(self.entry(), count)?;
                 }
                 let (start, len) = self.bounds_mut();
                 *start -= count as u32;
@@ -399,6 +403,19 @@ macro_rules! writable {
 
 readable!(Frame, FrameRef<'_>, FrameMut<'_>);
 writable!(Frame, FrameMut<'_>);
+
+/// A port would take a tunnel's UDP header for the one to repeat in each segment, and send nonsense.
+/// It can tell other tunnels from what it may cut, and drops them.
+#[cold]
+fn check_coalesced_growth(entry: Entry, count: usize) -> Result<()> {
+    const IPV4_AND_UDP_HEADERS: usize = 28;
+    if entry.buffer as usize + count < entry.start as usize + IPV4_AND_UDP_HEADERS {
+        return Ok(());
+    }
+    let cause = "it is coalesced, and cannot be cut into segments once it is in a tunnel";
+    Err(Error::new(ErrorKind::InvalidInput, "frame", cause)
+        .with_remedy("cut it with `packet::Segments` first, or do not ask for coalesced frames"))
+}
 
 #[cold]
 fn no_room(wanted: usize, room: usize, setting: &str) -> Error {
