@@ -166,6 +166,10 @@ unsafe impl Device for Adapter {
         by_hand.then(|| self.now())
     }
 
+    fn is_wire_blocked(&self) -> bool {
+        self.model.is_held_up_by_sink()
+    }
+
     fn check(&self) -> Result<()> {
         let Some(violation) = self.model.violations().into_iter().next() else { return Ok(()) };
         let cause = format!("the driver broke a rule of the chip: {violation}");

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use atfn_emu::steering::{self, Release};
 use atfn_emu::wire::{CaptureSource, CaptureWriter, Generator, Tap, ensure_distinct};
-use atfn_emu::{Chip, Nic, NicBuilder};
+use atfn_emu::{Chip, Nic, NicBuilder, Quirk};
 
 use super::SoftNic;
 use crate::{Error, ErrorKind, Result};
@@ -26,6 +26,8 @@ const KNOWN: &[&str] = &[
     "tap",
     "steering",
     "release",
+    "quirks",
+    "seed",
 ];
 
 /// How long `release=drain` waits for a worker that does not report.
@@ -46,6 +48,8 @@ pub(crate) struct Options {
     tap: Option<String>,
     steering: Option<Steering>,
     release: Option<Release>,
+    quirks: Option<Vec<Quirk>>,
+    seed: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,6 +63,8 @@ impl Options {
     pub fn parse(mut name: PortName) -> Result<Self> {
         let chip = chip_of(&name.label)?;
         let path = |value: &OsStr| Some(PathBuf::from(value));
+        let quirks = name
+            .take("quirks", "all, or names joined by +", |it| it.to_str().map(Quirk::parse_list))?;
         let options = Self {
             label: name.label.clone(),
             chip,
@@ -79,6 +85,8 @@ impl Options {
             tap: name.take("tap", "an interface name", |name| Some(name.to_str()?.to_owned()))?,
             steering: name.take("steering", "rss, flow-director or atfn", steering_of)?,
             release: name.take("release", "a time in microseconds, or `drain`", release_of)?,
+            quirks: quirks.transpose().map_err(|error| invalid(&name.label, error))?,
+            seed: name.take("seed", "a number", number(0..))?,
         };
         name.finish(KNOWN)?;
         options.check_combination()?;
@@ -101,6 +109,7 @@ impl Options {
             (sources == 0 && self.rate.is_some(), "`rate` needs `rx_pcap`, `gen` or `tap`"),
             (follows_senders && self.chip != Chip::I82599, "this `steering` needs emu:82599"),
             (!is_atfn && self.release.is_some(), "`release` needs `steering=atfn`"),
+            (self.quirks.is_none() && self.seed.is_some(), "`seed` needs `quirks`"),
         ];
         let mistake = mistakes.into_iter().find(|&(made, _)| made);
         mistake.map_or(Ok(()), |(_, cause)| Err(invalid(&self.label, cause)))
@@ -124,7 +133,8 @@ impl Options {
     }
 
     fn with_source(&self) -> Result<NicBuilder> {
-        let mut nic = Nic::builder(self.chip);
+        let quirks = self.quirks.iter().flatten().copied();
+        let mut nic = Nic::builder(self.chip).quirks(quirks, self.seed.unwrap_or(0));
         if let Some(path) = &self.rx_pcap {
             let source = CaptureSource::open(path, self.passes.unwrap_or(1));
             nic = nic.source(Box::new(source.map_err(|error| self.wire_error(error))?));

@@ -3,7 +3,7 @@
 use ixy_nf::emu::{Chip, Module};
 use ixy_nf::{ErrorKind, PortConfig};
 
-use crate::rig::{Card, Rig, assert_fails, model};
+use crate::rig::{Card, Rig, assert_fails, model, plain_model};
 
 const CTRL: u32 = 0x00;
 const STATUS: u32 = 0x08;
@@ -29,7 +29,7 @@ fn every_medium_gets_a_link_on_both_ports() {
     ];
     for (id, module, words) in boards {
         for function in [0, 1] {
-            let model = model(Chip::I82599).device_id(id).module(module).function(function);
+            let model = plain_model(Chip::I82599).device_id(id).module(module).function(function);
             let mut rig = Card::new(model).open(&PortConfig::default());
             assert!(rig.control.describe().contains(words), "{}", rig.control.describe());
             assert!(rig.control.link().unwrap().up, "{words}");
@@ -84,7 +84,7 @@ fn firmware_that_keeps_its_semaphore_times_out() {
 
 /// A port on a chip that always shows one bit as set.
 fn with_stuck_bit(register: u32, bit: u32) -> Rig {
-    let card = Card::new(model(Chip::I82599).trace());
+    let card = Card::new(plain_model(Chip::I82599).trace());
     let card = card.tamper(move |offset, value| value | u64::from(offset == register) << bit);
     card.open(&PortConfig::default())
 }
@@ -124,15 +124,10 @@ fn dma_that_does_not_finish_gets_two_resets() {
 }
 
 #[test]
-fn a_memory_error_fails_the_port() {
-    assert_fails(with_stuck_bit(EICS, 28).control.check(), ErrorKind::DeviceFault, "uncorrectable");
-}
-
-#[test]
 fn the_link_mode_of_a_killed_loopback_run_is_undone() {
     const FORCED_WITHOUT_NEGOTIATION: u32 = 1 | 1 << 13;
     const LINK_MODE: u32 = 7 << 13;
-    let card = Card::new(model(Chip::I82599).device_id(0x10f8).module(Module::Absent))
+    let card = Card::new(plain_model(Chip::I82599).device_id(0x10f8).module(Module::Absent))
         .tamper(|offset, value| if offset == LINKS { value | LINK_UP } else { value });
     let from_eeprom = card.nic.model().read32(AUTOC) & LINK_MODE;
     assert_ne!(from_eeprom, FORCED_WITHOUT_NEGOTIATION & LINK_MODE);

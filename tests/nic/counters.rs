@@ -7,7 +7,7 @@ use ixy_nf::emu::{Chip, DropCause, SoftNic};
 use ixy_nf::{Counters, Pool, PortConfig, Rss};
 
 use crate::frames::{addressed, numbered, plain};
-use crate::rig::{Card, LINK_TIME, Rig, TICK, config, model};
+use crate::rig::{Card, LINK_TIME, Rig, TICK, config, model, rx_drops};
 
 on_both_chips!(
     frames_and_bytes_are_counted_once,
@@ -35,7 +35,7 @@ fn frames_and_bytes_are_counted_once(chip: Chip) {
     let passed = exchange(&mut rig);
     let counters = rig.counters();
     assert_totals(&counters, passed);
-    assert_eq!(counters.rx_dropped.total() + counters.tx_dropped.total(), 0);
+    assert_eq!((rx_drops(&counters), counters.tx_dropped.total()), (vec![], 0));
     assert_eq!(rig.counters(), counters);
     rig.control.stop().unwrap();
     assert_eq!(rig.counters(), counters);
@@ -51,12 +51,12 @@ fn counters_grow_over_resets_and_start_afresh_with_the_port(chip: Chip) {
         rig.reset();
     }
     assert_totals(&rig.counters(), (3 * passed.0, 3 * passed.1));
-    assert_eq!(Vec::from_iter(rig.counters().rx_dropped.iter()), [("rx_filtered", 3)]);
+    assert_eq!(rx_drops(&rig.counters()), [("rx_filtered", 3)]);
 
     let mut rig = rig.close().open(&config);
     exchange(&mut rig);
     assert_totals(&rig.counters(), passed);
-    assert_eq!(rig.counters().rx_dropped.total(), 0);
+    assert_eq!(rx_drops(&rig.counters()), []);
 }
 
 fn a_full_queue_drops_and_counts_and_holds_up_no_other(chip: Chip) {
@@ -80,7 +80,7 @@ fn a_full_queue_drops_and_counts_and_holds_up_no_other(chip: Chip) {
     assert!(received > 2000 && lost > 2000, "{received} received, {lost} lost");
     assert_eq!(counters.rx_queue_packets, [0, received]);
     let expected = [("rx_ring_full", lost), ("rx_stopped", truth.rx_packets - received)];
-    assert_eq!(Vec::from_iter(counters.rx_dropped.iter()), expected);
+    assert_eq!(rx_drops(&counters), expected);
     nic.check().unwrap();
 }
 
@@ -95,7 +95,7 @@ fn the_x710s_counters_wrap_at_32_and_48_bits() {
     let passed = exchange(&mut rig);
     assert_totals(&rig.counters(), passed);
     rig.receive(&numbered(5, 10_000));
-    assert_eq!(Vec::from_iter(rig.counters().rx_dropped.iter()), [("rx_oversize", 5)]);
+    assert_eq!(rx_drops(&rig.counters()), [("rx_oversize", 5)]);
 }
 
 #[test]

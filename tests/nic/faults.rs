@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::Duration;
 
 use ixy_nf::emu::{Chip, Fault};
 use ixy_nf::{ErrorKind, PortConfig, Simd};
 
-use crate::frames::numbered;
-use crate::rig::{Card, Rig, TICK, assert_fails, model};
+use crate::frames::{numbered, plain};
+use crate::rig::{Card, Rig, TICK, assert_fails, is_quirky, model, rx_drops};
 
 on_both_chips!(
     a_bad_descriptor_costs_only_its_own_frame,
-    a_stuck_transmit_head_fails_the_port_until_a_reset,
+    no_part_of_a_frame_that_spans_descriptors_is_delivered,
     a_reset_that_never_ends_times_out,
     a_card_that_vanishes_fails_every_call,
     a_card_that_vanishes_at_any_point_of_a_start_is_reported,
@@ -34,27 +33,26 @@ fn a_bad_descriptor_costs_only_its_own_frame(chip: Chip) {
             assert!(rig.receive(&frames[place..]) == rest, "{fault:?} at {place}");
         }
         let counters = rig.counters();
-        assert_eq!(Vec::from_iter(counters.rx_dropped.iter()), [("rx_bad_descriptor", 80)]);
+        assert_eq!(rx_drops(&counters), [("rx_bad_descriptor", 80)]);
         assert_eq!(counters.rx_packets, 80 * 19);
         rig.assert_works();
     }
 }
 
-fn a_stuck_transmit_head_fails_the_port_until_a_reset(chip: Chip) {
-    let mut rig = Rig::new(chip);
-    rig.transmit(0, &numbered(10, 60));
-    rig.model().inject_fault(Fault::StuckTransmit);
-    rig.transmit(0, &numbered(50, 60));
-    for _ in 0..5 {
-        rig.control.check().unwrap();
-        rig.advance(Duration::from_secs(1));
+/// The parts come in one claim or in several, and some lie on both sides of the ring's end.
+fn no_part_of_a_frame_that_spans_descriptors_is_delivered(chip: Chip) {
+    for (simd, burst) in [(Simd::Portable, 1), (Simd::Avx2, 9), (Simd::Best, 32)] {
+        let mut rig = Rig::with(chip, |config| (config.simd, config.rx_ring_size) = (simd, 64));
+        rig.batch = rig.card.pool.batch(burst);
+        rig.model().inject_fault(Fault::NoFrameLimit);
+        let good = numbered(40, 60);
+        for (place, len) in (0..40).zip([2148, 4200, 9000].into_iter().cycle()) {
+            let frames = [&good[..place], &[plain(len)], &good[place..]].concat();
+            assert!(rig.receive(&frames) == good, "{len} bytes at {place}, burst {burst}");
+        }
+        let counters = rig.counters();
+        assert_eq!((rx_drops(&counters), counters.rx_packets), (vec![("rx_oversize", 40)], 1600));
     }
-    assert_fails(rig.control.check(), ErrorKind::DeviceFault, "transmit queue 0");
-    assert_fails(rig.tx[0].send(&mut rig.batch), ErrorKind::DeviceFault, "transmit queue 0");
-    rig.reset();
-    let counters = rig.counters();
-    assert_eq!((counters.tx_packets, counters.tx_dropped.get("tx_stopped")), (10, 50));
-    rig.assert_works();
 }
 
 fn a_reset_that_never_ends_times_out(chip: Chip) {
@@ -109,11 +107,15 @@ fn a_card_that_vanishes_at_any_point_of_a_start_is_reported(chip: Chip) {
     });
     let mut rig = card.open(&PortConfig::default());
     reads_left.store(-1, Ordering::Relaxed);
-    rig.reset();
+    rig.control.reset().unwrap();
     let reads = -1 - reads_left.load(Ordering::Relaxed);
     for read in (0..100).map(|percent| reads * percent / 100) {
         reads_left.store(read, Ordering::Relaxed);
-        let result = rig.control.reset().and(rig.control.check());
+        let mut result = rig.control.reset().and(rig.control.check());
+        // With quirks some starts take fewer reads, so the card may vanish in a later one.
+        while is_quirky() && reads_left.load(Ordering::Relaxed) >= 0 {
+            result = result.and(rig.control.reset()).and(rig.control.check());
+        }
         assert_fails(result, ErrorKind::DeviceGone, "vanished");
         rig.model().clear_faults();
         rig.reset();

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use ixy_nf::emu::{Chip, Fault};
 use ixy_nf::{ErrorKind, MacAddress, PortConfig};
 
-use crate::frames::{flows, numbered};
-use crate::rig::{Card, Rig, assert_fails, config, model};
+use crate::frames::{addressed, flows, numbered, plain};
+use crate::rig::{Card, Rig, assert_fails, config, look_after, model, plain_model};
 
 const EINVAL: u16 = 14;
 
@@ -58,20 +58,34 @@ fn firmware_that_never_answers_times_out() {
 }
 
 #[test]
-fn firmware_that_falls_silent_fails_the_port_until_a_reset() {
+fn firmware_that_falls_silent_leaves_the_traffic_alone() {
     let mut rig = Rig::new(Chip::X710);
+    rig.control.check().unwrap();
     rig.model().inject_fault(Fault::FirmwareSilent);
-    assert_fails(rig.control.check(), ErrorKind::TimedOut, "(API 1.15) to answer command 0x0607");
-    assert_fails(rig.tx[0].send(&mut rig.batch), ErrorKind::TimedOut, "0x0607");
-    assert_fails(rig.control.reset(), ErrorKind::TimedOut, "0x0001");
-    rig.model().clear_faults();
-    rig.reset();
+    look_after(&rig.card.nic, &rig.control);
     rig.assert_works();
+    assert!(rig.control.link().unwrap().up && rig.counters().device_warnings > 0);
+    let result = rig.control.set_promiscuous(false);
+    assert_fails(result, ErrorKind::TimedOut, "(API 1.15) to answer command 0x0607");
+    rig.model().clear_faults();
+    rig.control.set_promiscuous(false).unwrap();
+    assert_eq!(rig.counters().recoveries, 0);
+}
+
+#[test]
+fn filters_that_were_refused_at_the_start_are_tried_again() {
+    let card = card_with(Fault::FirmwareError { opcode: 0x250, code: EINVAL });
+    let mut rig = card.open(&config(|config| config.promiscuous = false));
+    let frames = [plain(60), addressed([2; 6], 0, 60)];
+    assert_eq!(rig.receive(&frames), frames, "promiscuous, for want of a filter");
+    rig.model().clear_faults();
+    look_after(&rig.card.nic, &rig.control);
+    assert_eq!(rig.receive(&frames), frames[..1]);
 }
 
 #[test]
 fn a_refused_command_is_named_with_the_firmware_version() {
-    for opcode in [0x0a, 0x107, 0x110, 0x200, 0x206, 0x207, 0x211, 0x212, 0x250, 0x254, 0x607] {
+    for opcode in [0x0a, 0x107, 0x200, 0x211, 0x212] {
         let card = card_with(Fault::FirmwareError { opcode, code: EINVAL });
         let words = format!("(API 1.15) refused command {opcode:#06x}");
         card.assert_refuses(&PortConfig::default(), ErrorKind::DeviceFault, &words);
@@ -89,7 +103,7 @@ fn firmware_that_stays_busy_is_given_up_on() {
 /// One test, because `tracing` caches across threads whether a message has a reader.
 #[test]
 fn what_the_port_can_do_without_is_a_warning() {
-    assert_eq!(warnings(Card::new(model(Chip::X710))), "");
+    assert_eq!(warnings(Card::new(plain_model(Chip::X710))), "");
     let cases = [
         (Fault::FirmwareApi { major: 1, minor: 2 }, "(API 1.2) is older"),
         (Fault::FirmwareApi { major: 1, minor: 5 }, "too old to stop its LLDP agent"),
@@ -101,6 +115,10 @@ fn what_the_port_can_do_without_is_a_warning() {
     for (fault, words) in cases {
         let warnings = warnings(card_with(fault));
         assert!(warnings.contains(words), "{fault:?}: {warnings}");
+    }
+    for opcode in [0x110, 0x203, 0x206, 0x207, 0x250, 0x254, 0x303, 0x600, 0x607] {
+        let warnings = warnings(card_with(Fault::FirmwareError { opcode, code: EINVAL }));
+        assert!(warnings.contains(&format!("{opcode:#06x}")), "{opcode:#x}: {warnings}");
     }
 }
 
@@ -141,39 +159,11 @@ fn lldp_frames_reach_the_application() {
 }
 
 #[test]
-fn a_malicious_driver_event_names_its_queue() {
-    let card = Card::new(model(Chip::X710).function(2));
-    let mut rig = card.open(&config(|config| config.tx_queues = 2));
-    rig.model().inject_fault(Fault::MaliciousTransmit);
-    assert!(rig.transmit(1, &numbered(3, 60)).is_empty());
-    assert_fails(rig.control.check(), ErrorKind::DeviceFault, "on transmit queue 1");
-    rig.reset();
-    assert_eq!(rig.counters().tx_dropped.total(), 3);
-    rig.assert_works();
-}
-
-#[test]
 fn a_siblings_malicious_driver_event_is_left_to_it() {
     let mut rig = card_with(Fault::SiblingMaliciousEvent).open(&PortConfig::default());
     rig.assert_works();
     let registers = rig.control.registers();
     assert!(registers.iter().any(|(name, value)| name == "GL_MDET_TX" && value >> 31 == 1));
-}
-
-#[test]
-fn faults_that_vector_zero_reports_fail_the_port() {
-    const PFINT_ICR0: u32 = 0x3_8780;
-    for (bit, words) in
-        [(16, "uncorrectable"), (20, "reset from outside"), (21, "PCI"), (26, "context")]
-    {
-        let card = Card::new(model(Chip::X710));
-        let card = card.tamper(move |offset, value| value | u64::from(offset == PFINT_ICR0) << bit);
-        assert_fails(
-            card.open(&PortConfig::default()).control.check(),
-            ErrorKind::DeviceFault,
-            words,
-        );
-    }
 }
 
 #[test]

@@ -32,8 +32,8 @@ fn the_port_tells_what_it_is(chip: Chip) {
 
     rig.transmit(1, &numbered(5, 60));
     let registers = rig.control.registers();
-    let head = if chip == Chip::X710 { "QTX_HEAD[1]" } else { "TDH[1]" };
-    assert!(registers.contains(&(head.into(), 5)), "{registers:x?}");
+    let position = if chip == Chip::X710 { "QTX_TAIL[1]" } else { "TDH[1]" };
+    assert!(registers.contains(&(position.into(), 5)), "{registers:x?}");
     assert_eq!(rig.control.registers(), registers);
     rig.assert_works();
 }

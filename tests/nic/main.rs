@@ -1,22 +1,30 @@
 //! One suite for both drivers, on the software NIC in virtual time.
 //!
 //! A test fails if the model saw the driver break a rule, or if a buffer did not come home.
+//! `IXY_QUIRKS=SEED` gives every test's card all quirks.
 
-/// Makes a test for each chip out of each function `fn(Chip)`.
+/// Makes a test for each chip out of each function `fn(Chip)`, and another with all its quirks.
 macro_rules! on_both_chips {
+    (without_quirks: $($test:ident),* $(,)?) => {$(
+        mod $test {
+            on_both_chips!(@tests $test: i82599, x710, |test: fn()| test());
+        }
+    )*};
+    (@tests $test:ident: $i82599:ident, $x710:ident, $run:expr) => {
+        #[test]
+        fn $i82599() {
+            ($run)(|| super::$test(ixy_nf::emu::Chip::I82599));
+        }
+
+        #[test]
+        fn $x710() {
+            ($run)(|| super::$test(ixy_nf::emu::Chip::X710));
+        }
+    };
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use ixy_nf::emu::Chip;
-
-            #[test]
-            fn i82599() {
-                super::$test(Chip::I82599);
-            }
-
-            #[test]
-            fn x710() {
-                super::$test(Chip::X710);
-            }
+            on_both_chips!(@tests $test: i82599, x710, |test: fn()| test());
+            on_both_chips!(@tests $test: quirky_i82599, quirky_x710, crate::rig::with_quirks);
         }
     )*};
 }
@@ -37,6 +45,8 @@ mod lifecycle;
 mod link;
 mod paths;
 mod progress;
+mod quirks;
+mod recovery;
 mod reopening;
 mod rig;
 mod rss;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use ixy_nf::emu::{Chip, SoftNic};
 use ixy_nf::{Pool, Port, PortConfig, open_device};
 
-use crate::rig::model;
+use crate::rig::{model, wait_for_link};
 use crate::support::{DEADLINE, wait_until, while_frozen};
 use crate::tampered::Tampered;
 
@@ -29,7 +29,7 @@ fn open(chip: Chip, pool: &Pool, on_read: impl Fn() + Send + Sync + 'static) -> 
         value
     });
     let port = open_device(Arc::new(device), pool, &PortConfig::default()).unwrap();
-    nic.advance(Duration::from_secs(2));
+    wait_for_link(&nic, &port.control());
     (nic, port)
 }
 

@@ -16,7 +16,7 @@ const ROUNDS: usize = 1000;
 /// Room for the allocator's moods: a quarter of a page for each round.
 const SLACK_KIB: usize = ROUNDS;
 
-on_both_chips!(a_thousand_openings_leave_memory_and_descriptors_flat);
+on_both_chips!(without_quirks: a_thousand_openings_leave_memory_and_descriptors_flat);
 
 fn a_thousand_openings_leave_memory_and_descriptors_flat(chip: Chip) {
     // The counts are the whole process's, so the test runs again in one of its own.

@@ -1,10 +1,11 @@
 //! A driver on a model, and the checks that end every test.
 
+use std::cell::Cell;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ixy_nf::emu::{Chip, Nic, NicBuilder, SoftNic};
+use ixy_nf::emu::{Chip, Nic, NicBuilder, Quirk, SoftNic};
 use ixy_nf::{
     Batch, Counters, Device, ErrorKind, Frame, Pool, Port, PortConfig, PortControl, Result,
     RxQueue, TxQueue, open_device,
@@ -19,8 +20,57 @@ pub const TICK: Duration = Duration::from_micros(100);
 /// Longer than a link takes to come up.
 pub const LINK_TIME: Duration = Duration::from_secs(5);
 
+thread_local! {
+    /// The seed of this test's quirks, if it has any.
+    static SEED: Cell<Option<u64>> =
+        std::env::var("IXY_QUIRKS").ok().map(|seed| seed.parse().expect("IXY_QUIRKS is a number")).into();
+}
+
+/// Runs a test on cards with all quirks, from a seed that depends on its name.
+pub fn with_quirks(test: fn()) {
+    let name = std::thread::current().name().unwrap_or_default().bytes().map(u64::from).sum();
+    SEED.set(SEED.get().or(Some(name)));
+    test();
+}
+
+pub fn is_quirky() -> bool {
+    SEED.get().is_some()
+}
+
+/// Gives the next card, if it has quirks, other ones than the last.
+pub fn vary_quirks(seed: u64) {
+    SEED.set(SEED.get().and(Some(seed)));
+}
+
 pub fn model(chip: Chip) -> NicBuilder {
-    Nic::builder(chip).mac_address(OWN_ADDRESS).collect()
+    let quirks = Quirk::all().filter(|_| is_quirky());
+    Nic::builder(chip).mac_address(OWN_ADDRESS).collect().quirks(quirks, SEED.get().unwrap_or(0))
+}
+
+/// A model without quirks in any case, for a test that stages a habit of its own.
+pub fn plain_model(chip: Chip) -> NicBuilder {
+    SEED.set(None);
+    model(chip)
+}
+
+/// Does for a few seconds what a port's thread would, which a difficult card needs for its link.
+pub fn look_after(nic: &SoftNic, control: &PortControl) {
+    for _ in 0..12 {
+        let _ = control.check();
+        nic.advance(Duration::from_secs(1));
+    }
+}
+
+pub fn wait_for_link(nic: &SoftNic, control: &PortControl) {
+    nic.advance(LINK_TIME);
+    if is_quirky() {
+        look_after(nic, control);
+    }
+}
+
+/// The received frames that were dropped, by cause, but for the damaged ones of a noisy cable.
+pub fn rx_drops(counters: &Counters) -> Vec<(&'static str, u64)> {
+    counters.rx_dropped.iter().filter(|&(cause, _)| cause != "rx_error" || !is_quirky()).collect()
 }
 
 pub fn config(change: impl FnOnce(&mut PortConfig)) -> PortConfig {
@@ -59,7 +109,7 @@ impl Card {
     }
 
     pub fn with_port(self, mut port: Port, config: &PortConfig) -> Rig {
-        self.nic.advance(LINK_TIME);
+        wait_for_link(&self.nic, &port.control());
         Rig {
             control: port.control(),
             rx: (0..config.rx_queues).map(|queue| port.rx_queue(queue).unwrap()).collect(),
@@ -180,7 +230,11 @@ impl Rig {
 
     pub fn reset(&self) {
         self.control.reset().unwrap();
-        self.advance(LINK_TIME);
+        self.wait_for_link();
+    }
+
+    pub fn wait_for_link(&self) {
+        wait_for_link(&self.card.nic, &self.control);
     }
 
     pub fn counters(&self) -> Counters {

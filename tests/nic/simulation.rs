@@ -11,7 +11,7 @@ use ixy_nf::emu::{Chip, DropCause, Fault};
 use ixy_nf::{Batch, Counters, ErrorKind, Frame, Pool, Result, RxQueue, Simd, TxQueue};
 
 use crate::ledger::Ledger;
-use crate::rig::{Card, LINK_TIME, Rig, TICK, config, model};
+use crate::rig::{Card, LINK_TIME, Rig, TICK, config, model, vary_quirks};
 
 const QUICK_SEEDS: Range<u64> = 0..40;
 const STEPS: usize = 2000;
@@ -43,6 +43,7 @@ fn assert_troubles_were_met(totals: &[Counters]) {
         assert!(totals.iter().any(met), "no seed led to {cause}");
     }
     assert!(totals.iter().any(|run| run.pool_empty > 0), "no seed emptied the pool");
+    assert!(totals.iter().any(|run| run.recoveries > 0), "no seed led to a recovery");
 }
 
 struct Worker {
@@ -72,6 +73,7 @@ struct Simulation {
 impl Simulation {
     fn new(chip: Chip, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        vary_quirks(seed);
         let config = config(|config| {
             (config.rx_queues, config.tx_queues) = (rng.usize(1..=2), MAX_WORKERS);
             (config.rx_ring_size, config.tx_ring_size) = (64 << rng.u8(..3), 64 << rng.u8(..2));
@@ -204,8 +206,17 @@ impl Simulation {
             }
             16..20 => self.expect_explained(control.set_promiscuous(true)),
             20..22 => self.pass(LINK_TIME),
-            22..27 => self.expect_explained(control.check()),
+            22..27 => self.check(),
             _ => self.read_counters(),
+        }
+    }
+
+    /// The port may reset its chip by itself here.
+    fn check(&mut self) {
+        let before = self.rig.counters().recoveries;
+        self.expect_explained(self.rig.control.check());
+        if self.rig.counters().recoveries > before {
+            self.ledger.ids_may_jump();
         }
     }
 
@@ -218,7 +229,11 @@ impl Simulation {
         self.rig.model().clear_faults();
         self.may_fail = false;
         self.reset();
-        self.pass(LINK_TIME);
+        // A slow module is found at one of these looks.
+        for _ in 0..3 {
+            self.pass(LINK_TIME);
+            self.check();
+        }
     }
 
     #[track_caller]
@@ -270,7 +285,7 @@ impl Simulation {
 
     fn taken_from_wire(&self) -> u64 {
         let truth = self.rig.model().stats();
-        let drops = truth.drops().filter(|(cause, _)| cause.is_receive());
+        let drops = truth.drops().filter(|&(it, _)| it.is_receive() && it != DropCause::Damaged);
         truth.rx_packets + drops.map(|(_, frames)| frames).sum::<u64>()
     }
 
@@ -291,7 +306,10 @@ impl Simulation {
                 truth.dropped(DropCause::LinkDown),
             ],
         };
-        let counted = counters.rx_packets + counters.rx_dropped.total();
+        let errors = counters.rx_dropped.get("rx_error");
+        let damaged = truth.dropped(DropCause::Damaged);
+        assert!(errors == damaged || self.blackouts > 0 && errors < damaged, "{books}");
+        let counted = counters.rx_packets + counters.rx_dropped.total() - errors;
         let arrived = ledger.arrived();
         assert!((counted..=counted + unseen_rx).contains(&arrived), "{arrived} arrived: {books}");
         assert!((ledger.left..=ledger.left + unseen_tx).contains(&counters.tx_packets), "{books}");

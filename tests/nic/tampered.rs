@@ -18,6 +18,11 @@ pub trait Tamper: Send + Sync + 'static {
         false
     }
 
+    /// What the kernel has to say about the device.
+    fn notice(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The memory that the device now finds at `address`, if any.
     fn mapped(&self, _address: u64, _memory: Option<NonNull<[u8]>>) {}
 }
@@ -93,5 +98,9 @@ unsafe impl<T: Tamper> Device for Tampered<T> {
 
     fn manual_clock(&self) -> Option<Duration> {
         self.0.manual_clock()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.1.notice()
     }
 }

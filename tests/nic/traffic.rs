@@ -4,7 +4,7 @@ use ixy_nf::emu::{Chip, SoftNic};
 use ixy_nf::{Batch, Pool, PortConfig, Simd};
 
 use crate::frames::{SERVICE_VLAN, VLAN, flows, numbered, plain, tagged};
-use crate::rig::{Card, LINK_TIME, Rig, TICK, config, model};
+use crate::rig::{Card, Rig, TICK, config, model, rx_drops, wait_for_link};
 
 on_both_chips!(
     every_length_passes_unchanged,
@@ -84,7 +84,7 @@ fn jumbo_frames_pass_and_longer_ones_are_counted(chip: Chip) {
         assert!(rig.receive(&[&oversize[..], &fitting].concat()) == fitting);
         assert!(rig.transmit(0, &[&oversize[..1], &fitting].concat()) == fitting);
         let counters = rig.counters();
-        assert_eq!(Vec::from_iter(counters.rx_dropped.iter()), [("rx_oversize", 4)], "MTU {mtu}");
+        assert_eq!(rx_drops(&counters), [("rx_oversize", 4)], "MTU {mtu}");
         assert_eq!(Vec::from_iter(counters.tx_dropped.iter()), [("tx_oversize", 1)], "MTU {mtu}");
     }
 }
@@ -142,8 +142,9 @@ fn forwarding_to_the_other_chip_copies_nothing(chip: Chip) {
     let mut from = Rig::new(chip);
     let other = if chip == Chip::X710 { Chip::I82599 } else { Chip::X710 };
     let nic = SoftNic::new("other", model(other).build().unwrap());
-    let mut to = nic.open(&from.card.pool, &PortConfig::default()).unwrap().tx_queue(0).unwrap();
-    nic.advance(LINK_TIME);
+    let mut port = nic.open(&from.card.pool, &PortConfig::default()).unwrap();
+    let mut to = port.tx_queue(0).unwrap();
+    wait_for_link(&nic, &port.control());
 
     let frames = numbered(32, 200);
     from.inject(&frames);

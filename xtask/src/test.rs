@@ -9,10 +9,19 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo clippy -p ixy-nf --no-default-features -- -D warnings").run()?;
     // This includes the programs of each release, in xtask/released.
     cmd!(shell, "cargo test --workspace --all-features").run()?;
+    with_quirks(shell)?;
     cmd!(shell, "cargo run -p ixy-api").run()?;
     loom(shell)?;
     optimised(shell)?;
     Ok(cmd!(shell, "cargo run -p ixy-cycles").run()?)
+}
+
+/// The driver tests for both chips have just run with all quirks too. Those for one chip now do.
+fn with_quirks(shell: &Shell) -> Result<()> {
+    let skipped = ["::i82599", "::x710", "::quirky_", "quirks::"].map(|it| format!("--skip={it}"));
+    Ok(cmd!(shell, "cargo test --workspace --all-features --test nic -- {skipped...}")
+        .env("IXY_QUIRKS", "1")
+        .run()?)
 }
 
 /// Loom replaces the atomics, so it gets a build of its own.

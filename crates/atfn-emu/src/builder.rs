@@ -10,10 +10,11 @@ use crate::i82599::I82599;
 use crate::ingress::Ingress;
 use crate::model::Model;
 use crate::pci::{ConfigSpace, Identity};
+use crate::quirk::Quirks;
 use crate::registers::Image;
 use crate::wire::{Sink, Source};
 use crate::x710::X710;
-use crate::{Chip, Module, Nic, steering};
+use crate::{Chip, Module, Nic, Quirk, steering};
 
 /// The settings of a [`Nic`], from [`Nic::builder`].
 #[must_use]
@@ -31,6 +32,7 @@ pub struct NicBuilder {
     source: Option<Box<dyn Source>>,
     rate: Option<u64>,
     trace: bool,
+    quirks: Quirks,
 }
 
 impl Nic {
@@ -56,6 +58,7 @@ impl NicBuilder {
             source: None,
             rate: None,
             trace: false,
+            quirks: Quirks::new([], 0),
         }
     }
 
@@ -120,6 +123,11 @@ impl NicBuilder {
         Self { mapped: true, ..self }
     }
 
+    /// Makes the NIC a difficult card. `seed` decides when the quirks strike, and how hard.
+    pub fn quirks(self, quirks: impl IntoIterator<Item = Quirk>, seed: u64) -> Self {
+        Self { quirks: Quirks::new(quirks, seed), ..self }
+    }
+
     /// Records register writes for [`Nic::take_trace`].
     pub fn trace(self) -> Self {
         Self { trace: true, ..self }
@@ -157,7 +165,7 @@ impl NicBuilder {
         let images = [Image::new(identity.bar_len)?, Image::new(identity.bar_len)?];
         let may_block = self.sink.as_ref().is_some_and(|sink| sink.may_block());
         let Self { mac_address, function, module, mapped, .. } = self;
-        let board = Board { identity, mac_address, function, module, mapped };
+        let board = Board { identity, mac_address, function, module, mapped, quirks: self.quirks };
         let egress = Egress::new(self.sink, self.collect);
         let mut core = Core::new(board, images[0].clone(), egress, self.steering.as_ref());
         core.transit.delay = self.write_back_delay;

@@ -47,4 +47,8 @@ pub enum Module {
     DirectAttach,
     /// Nothing, so the link stays down.
     Absent,
+    /// A 1000BASE-SX transceiver.
+    GigabitFibre,
+    /// A 1000BASE-T module.
+    GigabitCopper,
 }

@@ -9,6 +9,7 @@ use crate::fault::Faults;
 use crate::frame::{Cast, MIN_FRAME};
 use crate::interrupts::Vectors;
 use crate::offload::Offload;
+use crate::quirk::Quirks;
 use crate::registers::{Image, Registers};
 use crate::steering::Stage;
 use crate::transit::Transit;
@@ -34,6 +35,7 @@ pub(crate) struct Board {
     pub function: u8,
     pub module: Module,
     pub mapped: bool,
+    pub quirks: Quirks,
 }
 
 pub(crate) struct Core {
@@ -51,6 +53,7 @@ pub(crate) struct Core {
     /// The driver has the registers mapped, so its reads and the order of its writes are unknown.
     pub mapped: bool,
     pub faults: Faults,
+    pub quirks: Quirks,
     pub dma: Dma,
     pub vectors: Vectors,
     pub egress: Egress,
@@ -83,6 +86,7 @@ impl Core {
             loopback: false,
             mapped: board.mapped,
             faults: Faults::default(),
+            quirks: board.quirks,
             dma: Dma::new(),
             vectors: Vectors::new(board.identity.vectors),
             egress,

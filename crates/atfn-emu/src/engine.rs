@@ -8,7 +8,7 @@ use crate::model::Model;
 use crate::pci::ConfigSpace;
 use crate::pipeline::{arrive, end_transit};
 use crate::steering::Stage;
-use crate::{DropCause, Fault, RegisterWrite, Rule};
+use crate::{DropCause, Fault, Quirk, RegisterWrite, Rule};
 
 /// With this many bytes waiting for a slow sink, the transmit rings stand still as on a paused link.
 const BACKLOG: usize = 1 << 20;
@@ -111,7 +111,11 @@ pub(crate) struct Engine<M> {
 impl<M: Model> Engine<M> {
     pub fn new(mut function: Function) -> Self {
         let watched = if function.core.mapped { M::watched() } else { Vec::new() };
-        Self { model: M::new(&mut function.core), function, watched }
+        let mut model = M::new(&mut function.core);
+        if function.core.quirks.has(Quirk::Leftovers) {
+            model.leave_used(&mut function.core);
+        }
+        Self { model, function, watched }
     }
 
     /// The second front end: finds what the driver has stored into the image.
@@ -208,10 +212,9 @@ impl<M: Model> Machine for Engine<M> {
     fn reset(&mut self) {
         self.function.halted = false;
         let core = &mut self.function.core;
-        core.regs.clear();
         core.faults.on_reset();
         core.loopback = false;
-        self.model = M::new(core);
+        self.model.reset(core);
     }
 
     fn forget_memory(&mut self) {

@@ -45,6 +45,8 @@ pub enum Fault {
     SiblingMaliciousEvent,
     /// The driver of another function resets the X710's whole card, once.
     CardReset,
+    /// Frames of any length are received, over several descriptors, until the faults are cleared.
+    NoFrameLimit,
 }
 
 /// The faults in force.

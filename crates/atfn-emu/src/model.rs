@@ -13,8 +13,14 @@ use crate::{AdminCommand, DropCause};
 pub(crate) trait Model: Send + Sized + 'static {
     const PCI: pci::Identity;
 
-    /// The chip after power-on or a function-level reset. The image holds zeros.
+    /// The chip after power-on. The image holds zeros.
     fn new(core: &mut Core) -> Self;
+
+    /// Stages [`Quirk::Leftovers`](crate::Quirk::Leftovers), after power-on.
+    fn leave_used(&mut self, core: &mut Core);
+
+    /// A function-level reset, from outside.
+    fn reset(&mut self, core: &mut Core);
 
     /// The registers, other than doorbells, whose writes have effects, in the order in which they
     /// are scanned for a driver that has them mapped.
@@ -62,6 +68,9 @@ pub(crate) trait Model: Send + Sized + 'static {
         route: Option<Route>,
         outcome: Result<(), DropCause>,
     );
+
+    /// Counts a frame with one of the [kinds of damage](crate::quirk::KINDS_OF_DAMAGE).
+    fn count_damaged(&mut self, kind: usize);
 
     /// A running receive queue's ring, on a chip that can steer by A-TFN.
     fn rx_ring(&mut self, _queue: u16) -> Option<Ring> {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use crate::DropCause;
 use crate::core::Core;
 use crate::frame::Frame;
 use crate::ingress::WhenFull;
 use crate::model::Model;
+use crate::quirk::KINDS_OF_DAMAGE;
 use crate::route::Route;
 use crate::steering::{self, Delivery, Ids, Packet, Queues, Stage};
+use crate::{DropCause, Quirk};
 
 /// The receive pipeline, which every frame of every chip passes. Returns false if the frame has to
 /// wait and be offered again.
@@ -76,6 +77,10 @@ fn conclude<M: Model>(
         Err(cause) => core.stats.count_drop(cause),
     }
     model.count(core, frame, route.ok(), queue.map(drop));
+    if core.quirks.strikes(Quirk::NoisyCable, 64) && !core.loopback {
+        core.stats.count_drop(DropCause::Damaged);
+        model.count_damaged(core.quirks.dice.usize(..KINDS_OF_DAMAGE));
+    }
     if queue.is_ok() { Fate::Delivered } else { Fate::Dropped }
 }
 

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -108,6 +108,12 @@ impl Registers {
         }
     }
 
+    /// Sets a register unless the driver has just stored something other than `expected` in it.
+    pub fn replace(&mut self, offset: u32, expected: u32, value: u32) -> bool {
+        let word = &self.image.words()[offset as usize / 4];
+        word.compare_exchange(expected, value, AcqRel, Acquire).is_ok()
+    }
+
     pub fn update(&mut self, offset: u32, change: impl FnOnce(u32) -> u32) {
         self.set(offset, change(self.get(offset)));
     }
@@ -123,6 +129,13 @@ impl Registers {
         let value = self.get(offset);
         let old = std::mem::replace(&mut self.seen[offset as usize / 4], value);
         (old != value).then_some((old, value))
+    }
+
+    /// Zeroes all registers but `kept`.
+    pub fn clear_except<const COUNT: usize>(&mut self, kept: [u32; COUNT]) {
+        let kept = kept.map(|offset| (offset, self.get(offset)));
+        self.clear();
+        kept.into_iter().for_each(|(offset, value)| self.set(offset, value));
     }
 
     /// Zeroes everything, without making untouched pages resident.

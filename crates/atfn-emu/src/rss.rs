@@ -40,4 +40,14 @@ impl Toeplitz {
         let ports = if with_ports { frame.ports() } else { &[] };
         hash_at(0, frame.addresses) ^ hash_at(frame.addresses.len(), ports)
     }
+
+    /// The hash with each address and port replaced by the exclusive-or of both ends'.
+    pub fn symmetric_hash(&self, frame: &Frame<'_>, with_ports: bool) -> u32 {
+        let fields = [frame.addresses, if with_ports { frame.ports() } else { &[] }];
+        let input = fields.into_iter().flat_map(|pair| {
+            let other_end = pair.iter().cycle().skip(pair.len() / 2);
+            pair.iter().zip(other_end).map(|(one, other)| one ^ other)
+        });
+        self.0.iter().zip(input).fold(0, |hash, (table, byte)| hash ^ table[usize::from(byte)])
+    }
 }

@@ -26,10 +26,12 @@ pub enum DropCause {
     BadTransmit,
     /// The source passed over it, since it cannot be made an Ethernet frame.
     LinkType,
+    /// It was damaged on the wire.
+    Damaged,
 }
 
 impl DropCause {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::NoDescriptor,
         Self::Oversize,
         Self::Filtered,
@@ -41,6 +43,7 @@ impl DropCause {
         Self::SinkFailed,
         Self::BadTransmit,
         Self::LinkType,
+        Self::Damaged,
     ];
 
     /// The cause in snake case, for reports.
@@ -57,6 +60,7 @@ impl DropCause {
             Self::SinkFailed => "sink_failed",
             Self::BadTransmit => "bad_transmit",
             Self::LinkType => "link_type",
+            Self::Damaged => "damaged",
         }
     }
 

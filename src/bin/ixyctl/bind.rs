@@ -36,6 +36,7 @@ pub fn bind(
             take(machine, function)?;
             say(format!("{address}: bound to {VFIO}; it had {}", name_of(driver.as_deref())))?;
         }
+        machine.bus().function(address)?.require_vfio()?;
         if let Some((name, id)) = owner {
             let path = machine.group_device(function.require_iommu()?);
             std::os::unix::fs::chown(&path, Some(id), None)

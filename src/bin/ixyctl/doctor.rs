@@ -1,11 +1,13 @@
 //! `ixyctl doctor`. It changes nothing, and opens no card.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use ixy_corec::pci::Function;
 use ixy_corec::{Error, Result};
 use ixy_metronome::{Precision, SystemSleeper};
+use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
@@ -14,6 +16,8 @@ use crate::machine::{Machine, names_in};
 /// Enough for the pools of the examples at the usual MTU.
 const COMFORTABLE_MEMLOCK: u64 = 64 << 20;
 const CAP_IPC_LOCK: u64 = 1 << 14;
+/// The kernel gives the machine's own user namespace a fixed number, `PROC_USER_INIT_INO`.
+const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
 
 #[derive(Serialize)]
 pub struct Report {
@@ -122,12 +126,23 @@ fn port(machine: &dyn Machine, function: &Function, if_wrong: Status) -> Vec<Che
 }
 
 fn permissions(machine: &dyn Machine, address: &str, group: u32) -> Result<String> {
+    let open = |path: &Path, if_denied: &str| {
+        access(path, AccessFlags::R_OK | AccessFlags::W_OK).map_err(|errno| {
+            let missing = "in a container, pass in /dev/vfio";
+            Error::os(address, &format!("open {}", path.display()), errno)
+                .with_remedy(if errno == Errno::ENOENT { missing } else { if_denied })
+        })
+    };
+    let place = if is_in_user_namespace(machine) { "outside this user namespace, " } else { "" };
     let path = machine.group_device(group);
-    access(&path, AccessFlags::R_OK | AccessFlags::W_OK).map_err(|errno| {
-        Error::os(address, &format!("open {}", path.display()), errno)
-            .with_remedy(format!("run `sudo ixyctl bind {address} --user $USER`"))
-    })?;
+    open(&path, &format!("{place}run `sudo ixyctl bind {address} --user $USER`"))?;
+    open(&machine.root().join("dev/vfio/vfio"), &format!("{place}give it mode 0666"))?;
     Ok(format!("this user can open {}", path.display()))
+}
+
+fn is_in_user_namespace(machine: &dyn Machine) -> bool {
+    let link = machine.root().join("proc/self/ns/user").read_link();
+    link.is_ok_and(|namespace| namespace != Path::new(FIRST_USER_NAMESPACE))
 }
 
 fn memlock(machine: &dyn Machine) -> Finding {
@@ -144,7 +159,9 @@ fn memlock(machine: &dyn Machine) -> Finding {
     let capabilities: Option<String> = field("proc/self/status", "CapEff:");
     let capabilities = capabilities.and_then(|hex| u64::from_str_radix(&hex, 16).ok());
     let limit = field("proc/self/limits", "Max locked memory").and_then(|bytes| bytes.parse().ok());
-    match limit.filter(|_| capabilities.unwrap_or(0) & CAP_IPC_LOCK == 0) {
+    // VFIO honours the capability only in the machine's own user namespace.
+    let is_exempt = capabilities.unwrap_or(0) & CAP_IPC_LOCK != 0 && !is_in_user_namespace(machine);
+    match limit.filter(|_| !is_exempt) {
         None => Ok("no limit".into()),
         Some(bytes @ COMFORTABLE_MEMLOCK..) => Ok(format!("{} KiB", bytes >> 10)),
         Some(bytes) => Err(format!(
@@ -157,10 +174,14 @@ fn memlock(machine: &dyn Machine) -> Finding {
 }
 
 fn hugepages(machine: &dyn Machine) -> Finding {
-    let free = machine.read("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
+    let free = |kib: u32| {
+        let path = format!("sys/kernel/mm/hugepages/hugepages-{kib}kB/free_hugepages");
+        machine.read(&path).trim().parse::<u64>().unwrap_or(0)
+    };
     let transparent = machine.read("sys/kernel/mm/transparent_hugepage/enabled");
-    match free.trim().parse::<u64>() {
-        Ok(free @ 1..) => Ok(format!("{free} of 2 MiB are free")),
+    match (free(2 << 10), free(1 << 20)) {
+        (small @ 1.., 0) => Ok(format!("{small} of 2 MiB are free")),
+        (small, large @ 1..) => Ok(format!("{small} of 2 MiB and {large} of 1 GiB are free")),
         _ if transparent.contains("[always]") || transparent.contains("[madvise]") => {
             Ok("none reserved; transparent hugepages are used".into())
         }
@@ -216,6 +237,8 @@ mod tests {
         fake.set_driver(RIGHT, None);
         assert_eq!(failed(), ["permissions"]);
         fake.write("dev/vfio/12", "");
+        assert_eq!(failed(), ["permissions"]);
+        fake.write("dev/vfio/vfio", "");
         assert!(examine(&fake, &[LEFT.into()]).unwrap().ready);
 
         let unnamed = examine(&fake, &[]).unwrap();
@@ -241,6 +264,30 @@ mod tests {
         assert!(memlock(&fake).unwrap_err().starts_with("8192 KiB"));
         fake.write("proc/self/status", "CapEff:\t0000000000004000\n");
         assert_eq!(memlock(&fake).unwrap(), "no limit");
+
+        let link = fake.root().join("proc/self/ns/user");
+        std::fs::create_dir(link.parent().unwrap()).unwrap();
+        for (namespace, is_exempt) in [(FIRST_USER_NAMESPACE, true), ("user:[4026532201]", false)] {
+            std::os::unix::fs::symlink(namespace, &link).unwrap();
+            assert_eq!(memlock(&fake).is_ok(), is_exempt);
+            std::fs::remove_file(&link).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_kernel_with_only_the_newer_interface_is_named() {
+        let fake = Fake::server();
+        [LEFT, RIGHT].into_iter().for_each(|port| fake.set_driver(port, Some("vfio-pci")));
+        fake.write_in(LEFT, "vfio-dev/vfio0/dev", "511:0\n");
+        let report = examine(&fake, &[LEFT.into()]).unwrap();
+        assert_eq!(with_status(&report, Status::Failed), ["driver"]);
+        assert!(report.to_string().contains("only VFIO's newer interface"), "{report}");
+
+        // With both interfaces, the files are merely not passed into this container.
+        fake.write("sys/class/misc/vfio/dev", "10:196\n");
+        let report = examine(&fake, &[LEFT.into()]).unwrap();
+        assert_eq!(with_status(&report, Status::Failed), ["permissions"]);
+        assert!(report.to_string().contains("pass in /dev/vfio"), "{report}");
     }
 
     #[test]
@@ -253,5 +300,7 @@ mod tests {
         assert!(hugepages(&fake).unwrap().contains("transparent"));
         fake.write("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "7\n");
         assert!(hugepages(&fake).unwrap().starts_with("7 "));
+        fake.write("sys/kernel/mm/hugepages/hugepages-1048576kB/free_hugepages", "2\n");
+        assert!(hugepages(&fake).unwrap().contains("2 of 1 GiB"));
     }
 }

@@ -54,14 +54,14 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Send numbered frames through a chip's loopback, and check each. Needs no cable.
+    /// Try a card through its chip's loopback, and measure it. Needs no cable.
     Selftest {
-        /// A PCI address, emu:82599 or emu:x710.
+        /// A PCI address, or a software NIC such as emu:x710,quirks=all.
         port: String,
-        /// How many frames to send.
+        /// How many numbered frames to send.
         #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(1..))]
         frames: u64,
-        /// Send frames of every size up to this MTU.
+        /// Send those in every size up to this MTU. Jumbo frames are tried in any case.
         #[arg(long, default_value_t = 1500, value_name = "BYTES")]
         mtu: usize,
         #[command(flatten)]
@@ -121,7 +121,7 @@ fn run(command: Command) -> Result<()> {
             let report = selftest::run(&port, frames, mtu)?;
             format.print(&report)?;
             let error = Error::new(ErrorKind::DeviceFault, port, "the self-test failed");
-            let remedy = "please send us the whole output, which includes the registers";
+            let remedy = "please send us the output of `--json`, which includes the registers";
             if report.passed { Ok(()) } else { Err(error.with_remedy(remedy)) }
         }
     }

@@ -34,6 +34,7 @@ const HOST_TOOLS: &[(&str, &str)] = &[
     ("nsenter", "util-linux"),
     ("ping", "iputils-ping"),
     ("tar", "tar"),
+    ("tcpdump", "tcpdump"),
     ("unshare", "util-linux"),
     ("xz", "xz-utils"),
 ];

@@ -13,6 +13,7 @@ mod report;
 #[cfg_attr(not(dpdk), allow(dead_code))]
 mod rival;
 mod stopwatch;
+mod used_card;
 
 use std::path::PathBuf;
 
@@ -53,7 +54,7 @@ struct Options {
     /// Add long frames, a long ring, and the NIC on another core.
     #[arg(long)]
     all: bool,
-    /// Time nothing: check that both sides pass traffic alike, and our instruction ceilings.
+    /// Time nothing: check that both sides pass traffic, also with quirks, and our instruction ceilings.
     #[arg(long)]
     check: bool,
     /// Hold our side to these vector instructions.
@@ -204,6 +205,7 @@ impl Options {
             bench::time(&mut ours, case, 2000)?;
             bench::time(&mut dpdk, case, 2000)?;
         }
+        CHIPS.into_iter().try_for_each(|chip| used_card::check(chip, core))?;
         for (case, [ours, dpdk]) in cases.iter().zip(self.count(cases.len())?) {
             let Case { chip, burst, .. } = case;
             println!("{chip} at burst {burst}: {ours:.1} instructions a frame (DPDK: {dpdk:.1})");

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use atfn_emu::vfio_user::{Outcome, Server};
 use atfn_emu::wire::Tap;
-use atfn_emu::{Chip, Nic};
+use atfn_emu::{Chip, Nic, Quirk};
 use clap::Parser;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
@@ -45,6 +45,12 @@ struct Arguments {
     /// Another PCI device id than that of the chip's SFP+ card, in hexadecimal.
     #[arg(long, value_name = "ID", value_parser = parse_id)]
     device_id: Option<u16>,
+    /// Habits of real cards: all, or names joined by +, such as slow-link+crosstalk.
+    #[arg(long, default_value = "none")]
+    quirks: String,
+    /// Decides when the quirks strike.
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
     /// Lists every register write in this file, as seconds, offset and value.
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -63,6 +69,7 @@ fn parse_id(text: &str) -> Result<u16, &'static str> {
 fn build(arguments: &Arguments) -> Result<Nic> {
     let mut builder =
         Nic::builder(arguments.chip).mac_address(arguments.mac).function(arguments.function);
+    builder = builder.quirks(Quirk::parse_list(&arguments.quirks)?, arguments.seed);
     if let Some(name) = &arguments.tap {
         let tap = Tap::open(name)?;
         builder = builder.source(Box::new(tap.clone())).sink(Box::new(tap));

@@ -7,6 +7,7 @@ use super::regs::*;
 use crate::DropCause;
 use crate::core::{Core, Sent};
 use crate::frame::{Cast, Frame};
+use crate::quirk::KINDS_OF_DAMAGE;
 
 const CRC: u64 = 4;
 const RQSMR: u32 = 0x02300;
@@ -55,6 +56,7 @@ pub struct Counters {
     dma_tx_packets: u64,
     missed: u64,
     oversize: u64,
+    damaged: [u64; KINDS_OF_DAMAGE],
     sets: [QueueSet; 16],
     /// The top bits of 36-bit counters, kept when the low word was read.
     latched: HashMap<u32, u32>,
@@ -98,6 +100,11 @@ impl Counters {
         self.rx.add(1, len, wire_len, frame.cast());
     }
 
+    pub fn received_damaged(&mut self, kind: usize) {
+        self.total_rx_packets += 1;
+        self.damaged[kind] += 1;
+    }
+
     #[inline]
     pub fn sent(&mut self, core: &Core, queue: u16, sent: Sent) {
         let Sent { frames, bytes, cast } = sent;
@@ -116,6 +123,11 @@ impl Counters {
         Some(match (offset, offset % 0x40) {
             (0x02F50, _) => (&mut self.dma_rx_packets, false), // RXDGPC
             (0x03FA0, _) => (&mut self.missed, false),         // MPC[0]
+            (0x04000, _) => (&mut self.damaged[0], false),     // CRCERRS
+            (0x04040, _) => (&mut self.damaged[1], false),     // RLEC
+            (0x040A4, _) => (&mut self.damaged[2], false),     // RUC
+            (0x040A8, _) => (&mut self.damaged[3], false),     // RFC
+            (0x040B0, _) => (&mut self.damaged[4], false),     // RJC
             (0x0405C..=0x04070, _) => (&mut self.rx.sizes[index(0x0405C, 4)], false), // PRC64…
             (0x04074, _) => (&mut self.rx.packets, false),     // GPRC
             (0x04078, _) => (&mut self.rx.casts[Cast::Broadcast as usize], false), // BPRC

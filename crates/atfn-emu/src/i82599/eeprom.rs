@@ -1,6 +1,7 @@
 //! The EEPROM: its contents, EERD, and the SPI pins in EEC that DPDK uses early in its probe.
 
 use super::regs::{EEC, EEC_AUTO_READ_DONE, EERD};
+use crate::Quirk;
 use crate::core::Core;
 
 const WORDS: usize = 2048;
@@ -33,7 +34,8 @@ impl Eeprom {
             |at: usize, values: &[u16]| words[at..][..values.len()].copy_from_slice(values);
         put(0x00, &[0x0040, 0]); // valid
         put(0x15, &[0x0100, 0]); // board number
-        put(0x2C, &[0xFFFE]); // capabilities: only Intel's optics
+        // Capabilities: only Intel's optics. Bit 7 says that the board has no crosstalk.
+        put(0x2C, &[0xFFFE ^ u16::from(core.quirks.has(Quirk::Crosstalk)) << 7]);
 
         let address =
             [0, 2, 4].map(|at| u16::from_le_bytes([0, 1].map(|i| core.mac_address[at + i])));

@@ -1,11 +1,11 @@
 //! Which frames the chip takes, and for which queue.
 
 use super::regs::*;
-use crate::DropCause;
 use crate::core::Core;
 use crate::frame::{Cast, Frame, Network, Transport};
 use crate::route::Route;
 use crate::rss::{Hashed, Toeplitz};
+use crate::{DropCause, Fault};
 
 pub const MRQC_MODE: u32 = 0xF;
 pub const MRQC_MODE_RSS: u32 = 1;
@@ -26,7 +26,7 @@ impl Filter {
         if !accepts_address(core, frame) || !accepts_vlan(core, frame) {
             return Err(DropCause::Filtered);
         }
-        if frame.bytes.len() > longest_frame(core, frame) {
+        if frame.bytes.len() > longest_frame(core, frame) && !core.faults.has(Fault::NoFrameLimit) {
             return Err(DropCause::Oversize);
         }
         let Some(hashed) = hashed_fields(core, frame) else { return Ok(Route::default()) };

@@ -30,7 +30,7 @@ use crate::frame::Frame;
 use crate::model::Model;
 use crate::ring::Ring;
 use crate::route::Route;
-use crate::{DropCause, Fault, Rule, pci};
+use crate::{DropCause, Fault, Quirk, Rule, pci};
 
 /// From the start of a reset until its bit clears, and until the EEPROM is read and DMA is ready.
 const RESET_TIME: Duration = Duration::from_micros(3);
@@ -155,11 +155,8 @@ impl I82599 {
                 format_args!("the chip was reset with queues running and no master disable"),
             );
         }
-        let kept = KEPT_OVER_RESET.map(|offset| (offset, core.regs.get(offset)));
-        core.regs.clear();
-        for (offset, value) in kept {
-            core.regs.set(offset, value);
-        }
+        core.regs.clear_except(KEPT_OVER_RESET);
+        self.link.is_lost = false;
         core.regs.set(CTRL, resets);
         core.regs.switch(EEC, EEC_AUTO_READ_DONE, false);
         core.faults.on_reset();
@@ -183,6 +180,15 @@ impl I82599 {
             core.regs.switch(CTRL, CTRL_RESET | CTRL_LINK_RESET, false);
             if self.mac.loaded_at.take_if(|at| *at <= core.now).is_some() {
                 load(core);
+            }
+        }
+    }
+
+    fn strand_waiting_frames(&mut self, core: &mut Core) {
+        for number in self.mac.tx.running() {
+            let tail = core.regs.doorbell(tx_block(number) + TAIL);
+            if self.mac.tx.get(number).is_some_and(|queue| queue.ring().head != tail) {
+                self.mac.tx.halt(core, number);
             }
         }
     }
@@ -216,6 +222,15 @@ impl Model for I82599 {
         chip
     }
 
+    fn leave_used(&mut self, core: &mut Core) {
+        self.link.leave_used(core);
+    }
+
+    fn reset(&mut self, core: &mut Core) {
+        core.regs.clear();
+        *self = Self::new(core);
+    }
+
     fn watched() -> Vec<u32> {
         let mut watched = vec![EEC, EERD, I2CCTL, MSCA, AUTOC, HLREG0, SECRXCTRL, SECTXCTRL];
         watched.extend(aliases().flat_map(|(old, own)| [old, own]));
@@ -233,6 +248,9 @@ impl Model for I82599 {
     }
 
     fn read(&mut self, core: &mut Core, offset: u32) -> u32 {
+        if offset == LINKS {
+            self.link.pick_up_crosstalk(core);
+        }
         let stored = core.regs.get(offset);
         if offset == SWSM {
             // Reading is what takes this semaphore.
@@ -262,6 +280,10 @@ impl Model for I82599 {
                 format_args!("SW_FW_SYNC was written without the semaphore in SWSM"),
             ),
             AUTOC | ESDP | I2CCTL | CORECTL | MSCA => self.link.write(core, offset, old, value),
+            MAXFRS if value >> 16 < 1518 => core.violate(
+                Rule::Register,
+                format_args!("MAXFRS allows {} bytes, and no driver goes under 1518", value >> 16),
+            ),
             HLREG0 => core.loopback = value & HLREG0_LOOPBACK != 0,
             RDRXCTL => core.regs.switch(RDRXCTL, RDRXCTL_DMA_READY, old & RDRXCTL_DMA_READY != 0),
             RXCTRL if value & !old & RXCTRL_ENABLE != 0 => check_receiver_start(core),
@@ -371,12 +393,19 @@ impl Model for I82599 {
         counters.received(core, frame, number, outcome, blocking.is_some());
     }
 
+    fn count_damaged(&mut self, kind: usize) {
+        self.mac.counters.received_damaged(kind);
+    }
+
     fn rx_ring(&mut self, queue: u16) -> Option<Ring> {
         (queue < QUEUES).then(|| self.mac.rx.get(queue))?.map(|queue| *queue.ring())
     }
 
     fn transmit(&mut self, core: &mut Core) {
         self.mac.write_back_at = None;
+        if self.link.is_lost && core.quirks.has(Quirk::StrandedTransmit) {
+            self.strand_waiting_frames(core);
+        }
         // Without a link the chip leaves its transmit rings as they are.
         if !(self.link.up && is_master(core)) || core.regs.get(DMATXCTL) & DMATXCTL_ENABLE == 0 {
             return;

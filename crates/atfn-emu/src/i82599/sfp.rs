@@ -22,6 +22,8 @@ enum Phase {
 
 pub struct Sfp {
     module: Module,
+    /// Whether it has finished starting up.
+    pub is_ready: bool,
     phase: Phase,
     /// Rising clock edges within the byte; the ninth carries the acknowledgement.
     clocks: u8,
@@ -32,20 +34,35 @@ pub struct Sfp {
 
 impl Sfp {
     pub fn new(module: Module) -> Self {
-        Self { module, phase: Phase::Idle, clocks: 0, byte: 0, offset: 0, pulls_data_low: false }
+        Self {
+            module,
+            is_ready: true,
+            phase: Phase::Idle,
+            clocks: 0,
+            byte: 0,
+            offset: 0,
+            pulls_data_low: false,
+        }
     }
 
     pub fn is_selected(&self) -> bool {
         self.phase == Phase::Offset
     }
 
+    fn answers(&self) -> bool {
+        self.is_ready && self.module != Module::Absent
+    }
+
     /// The fields of SFF-8472 that drivers read.
     fn memory(&self) -> u8 {
         match (self.offset, self.module) {
-            (0x00, _) => 0x03,                    // an SFP
-            (0x03, Module::Fibre) => 0x10,        // 10GBASE-SR
-            (0x08, Module::DirectAttach) => 0x04, // passive cable
-            (0x26, _) => 0x1B,                    // the vendor: 00:1B:21, Intel
+            (0x00, _) => 0x03,                     // an SFP
+            (0x03, Module::Fibre) => 0x10,         // 10GBASE-SR
+            (0x03, Module::GigabitFibre) => 0x08,  // no kind of Ethernet: InfiniBand 1X SX
+            (0x06, Module::GigabitFibre) => 0x01,  // 1000BASE-SX
+            (0x06, Module::GigabitCopper) => 0x08, // 1000BASE-T
+            (0x08, Module::DirectAttach) => 0x04,  // passive cable
+            (0x26, _) => 0x1B,                     // the vendor: 00:1B:21, Intel
             (0x27, _) => 0x21,
             _ => 0,
         }
@@ -82,7 +99,7 @@ impl Sfp {
         if self.clocks == 9 {
             self.clocks = 0;
             (self.phase, self.offset) = match (self.phase, self.byte) {
-                _ if self.module == Module::Absent => (Phase::Idle, 0),
+                _ if !self.answers() => (Phase::Idle, 0),
                 (Phase::Address, WRITE_ADDRESS) => (Phase::Offset, self.offset),
                 (Phase::Address, READ_ADDRESS) => (Phase::Answer, self.offset),
                 (Phase::Answer, _) => (Phase::Answer, self.offset.wrapping_add(1)),
@@ -91,7 +108,7 @@ impl Sfp {
             };
         }
         self.pulls_data_low = match (self.phase, self.clocks) {
-            (Phase::Address, 8) => self.module != Module::Absent && self.byte | 1 == READ_ADDRESS,
+            (Phase::Address, 8) => self.answers() && self.byte | 1 == READ_ADDRESS,
             (Phase::Offset, 8) => true,
             (Phase::Answer, bit @ 0..8) => self.memory() << bit & 0x80 == 0,
             _ => false,

@@ -37,14 +37,23 @@ impl Code {
     pub const ENOENT: Self = Self(2);
     /// There is no such command.
     pub const ESRCH: Self = Self(3);
+    pub const EIO: Self = Self(5);
     pub const ENOMEM: Self = Self(9);
     pub const EFAULT: Self = Self(11);
+    pub const EBUSY: Self = Self(12);
     pub const EEXIST: Self = Self(13);
     pub const EINVAL: Self = Self(14);
     pub const ENOSPC: Self = Self(16);
 }
 
 pub(super) type Answer = Result<(), Code>;
+
+/// What the firmware has made of a command.
+pub(super) enum Progress {
+    Answered(Answer),
+    /// It is to be offered again after this time.
+    Delayed(Duration),
+}
 
 /// Little-endian fields in a command's parameters or buffer.
 pub(super) trait Fields {
@@ -211,16 +220,21 @@ pub(super) struct AdminQueue {
 impl AdminQueue {
     /// Starts work on the command at the head, if there is one. Only the tail wakes the firmware.
     pub fn notice(&mut self, core: &mut Core) {
-        let has_work = AdminRing::read(core, COMMANDS).is_some_and(|ring| ring.head != ring.tail);
-        self.due = has_work.then(|| self.due.unwrap_or(core.now + ANSWER_TIME));
+        let ring = AdminRing::read(core, COMMANDS).filter(|ring| ring.head != ring.tail);
+        let soon = core.now + ANSWER_TIME;
+        self.due = ring.map(|ring| match self.due {
+            Some(due) if (ring.head + 1) % ring.len == ring.tail => due,
+            // Linux sends its next command behind one that is late, and that must not be late too.
+            due => due.map_or(soon, |due| due.min(soon)),
+        });
     }
 
-    /// Carries out the command at the head, once its time has come.
+    /// Offers the command at the head to the firmware, once its time has come.
     #[inline]
     pub fn advance(
         &mut self,
         core: &mut Core,
-        execute: impl FnOnce(&mut Core, &mut Command) -> Answer,
+        execute: impl FnOnce(&mut Core, &mut Command) -> Progress,
     ) {
         if self.due.take_if(|due| *due <= core.now).is_none() {
             return;
@@ -230,13 +244,10 @@ impl AdminQueue {
                 AdminRing::read(core, COMMANDS).filter(|ring| ring.head != ring.tail)
             && let Some(mut command) = ring.take(core)
         {
-            let refusal = core.faults.lasting().iter().find_map(|fault| match *fault {
-                Fault::FirmwareError { opcode, code } if opcode == command.opcode => Some(code),
-                _ => None,
-            });
-            let answer =
-                refusal.map_or_else(|| execute(core, &mut command), |code| Err(Code(code)));
-            ring.complete(core, &command, answer);
+            match execute(core, &mut command) {
+                Progress::Answered(answer) => ring.complete(core, &command, answer),
+                Progress::Delayed(time) => self.due = Some(core.now + time),
+            }
         }
         self.notice(core);
     }

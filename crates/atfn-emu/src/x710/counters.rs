@@ -4,6 +4,7 @@ use super::identity::{CRC_LEN, Share};
 use crate::DropCause;
 use crate::core::{Core, Sent};
 use crate::frame::Frame;
+use crate::quirk::KINDS_OF_DAMAGE;
 
 /// Counters start this far from wrapping, so that a driver meets the wrap at once.
 const BEFORE_WRAP: u64 = 100;
@@ -31,6 +32,7 @@ pub(super) struct Counters {
     port_oversize: u64,
     queue_oversize: u64,
     discarded: u64,
+    damaged: [u64; KINDS_OF_DAMAGE],
     link_down: u64,
     transmit_errors: u64,
     is_published: bool,
@@ -70,6 +72,11 @@ impl Counters {
         self.port_sent.add(sent);
     }
 
+    pub fn count_damaged(&mut self, kind: usize) {
+        self.is_published = false;
+        self.damaged[kind] += 1;
+    }
+
     pub fn count_link_down(&mut self) {
         self.is_published = false;
         self.link_down += 1;
@@ -105,6 +112,9 @@ impl Counters {
         ] {
             bases.into_iter().zip(traffic.0).for_each(|(base, count)| set(base, index, 48, count));
         }
+        // GLPRT_ CRCERRS, RLEC, RUC, RFC and RJC.
+        let bases = [0x30_0080, 0x30_00A0, 0x30_0100, 0x30_0560, 0x30_0580];
+        bases.into_iter().zip(self.damaged).for_each(|(base, count)| set(base, port, 32, count));
         set(0x30_0120, port, 32, self.port_oversize); // GLPRT_ROC
         set(0x30_0A20, port, 32, self.link_down); // GLPRT_TDOLD
         set(0x31_0000, vsi, 32, self.discarded); // GLV_RDPC

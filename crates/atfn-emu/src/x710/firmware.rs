@@ -1,62 +1,18 @@
 //! The firmware's commands, after `i40e_adminq_cmd.h`.
 
-use super::admin::{Answer, Code, Command, Fields};
+use super::admin::{Answer, Code, Command, Fields, Progress};
+use super::flaky::Flakiness;
 use super::identity::{Api, Share};
-use super::link::{self, GET_LINK_STATUS, Link};
+use super::link::{self, Link};
 use super::lldp::Agent;
+use super::opcodes::*;
 use super::registers::{GLLAN_RCTL_0, PFQF_HKEY, PRT_L2TAGSEN, QUEUES, VECTORS};
 use super::steering::Steering;
 use super::switch::Switch;
 use super::{PXE_MODE, nvm};
+use crate::Fault;
 use crate::core::Core;
 use crate::frame::{Frame, TYPE_AT, be16};
-
-const GET_VERSION: u16 = 0x0001;
-const DRIVER_VERSION: u16 = 0x0002;
-const QUEUE_SHUTDOWN: u16 = 0x0003;
-const REQUEST_RESOURCE: u16 = 0x0008;
-const RELEASE_RESOURCE: u16 = 0x0009;
-const LIST_FUNCTION_CAPABILITIES: u16 = 0x000A;
-const LIST_DEVICE_CAPABILITIES: u16 = 0x000B;
-const MAC_ADDRESS_READ: u16 = 0x0107;
-const MAC_ADDRESS_WRITE: u16 = 0x0108;
-const CLEAR_PXE_MODE: u16 = 0x0110;
-const GET_SWITCH_CONFIG: u16 = 0x0200;
-const SET_SWITCH_CONFIG: u16 = 0x0205;
-const RX_CONTROL_READ: u16 = 0x0206;
-const RX_CONTROL_WRITE: u16 = 0x0207;
-const ADD_VSI: u16 = 0x0210;
-const UPDATE_VSI: u16 = 0x0211;
-const GET_VSI: u16 = 0x0212;
-const ADD_VEB: u16 = 0x0230;
-const GET_VEB: u16 = 0x0232;
-const DELETE_ELEMENT: u16 = 0x0243;
-const ADD_MACVLAN: u16 = 0x0250;
-const REMOVE_MACVLAN: u16 = 0x0251;
-const SET_PROMISCUOUS: u16 = 0x0254;
-const ADD_CONTROL_FILTER: u16 = 0x025A;
-const REMOVE_CONTROL_FILTER: u16 = 0x025B;
-const SET_DCB_PARAMETERS: u16 = 0x0303;
-const LIMIT_VSI_BANDWIDTH: u16 = 0x0400;
-const SET_VSI_TC_BANDWIDTH: u16 = 0x0407;
-const QUERY_VSI_BANDWIDTH: u16 = 0x0408;
-const QUERY_VSI_ETS: u16 = 0x040A;
-const QUERY_VEB_ETS: u16 = 0x0418;
-const QUERY_VEB_BANDWIDTH: u16 = 0x041A;
-const GET_PHY_ABILITIES: u16 = 0x0600;
-const SET_PHY_CONFIG: u16 = 0x0601;
-const SET_MAC_CONFIG: u16 = 0x0603;
-const RESTART_LINK: u16 = 0x0605;
-const SET_PHY_EVENT_MASK: u16 = 0x0613;
-const SET_LOOPBACK: u16 = 0x0618;
-const NVM_READ: u16 = 0x0701;
-const LLDP_GET_MIB: u16 = 0x0A00;
-const LLDP_MIB_EVENTS: u16 = 0x0A01;
-const LLDP_STOP: u16 = 0x0A05;
-const LLDP_START: u16 = 0x0A06;
-const LLDP_SET_LOCAL_MIB: u16 = 0x0A08;
-const DEBUG_READ_REGISTER: u16 = 0xFF03;
-const DEBUG_WRITE_REGISTER: u16 = 0xFF04;
 
 /// In `PRT_L2TAGSEN`: the port recognises the tag that the switch uses internally.
 pub(super) const S_TAG: u32 = 1 << 1;
@@ -72,6 +28,13 @@ pub(super) struct Firmware {
     address: [u8; 6],
     /// The EtherType of the switch's own tag. Frames from the wire that have it are dropped.
     switch_tag: u16,
+    /// The port takes a frame's first tag for an outer one.
+    pub double_vlan: bool,
+    /// Priorities from 4 up have a traffic class of their own.
+    pub has_second_class: bool,
+    /// It has refused the last write of a receive-control register, which the driver may now make.
+    pub has_refused_register: bool,
+    flakiness: Flakiness,
 }
 
 impl Firmware {
@@ -83,6 +46,10 @@ impl Firmware {
             address: core.mac_address,
             switch_tag: IEEE_802_1AD,
             lldp: Agent::default(),
+            double_vlan: false,
+            has_second_class: false,
+            has_refused_register: false,
+            flakiness: Flakiness::default(),
         }
     }
 
@@ -100,14 +67,35 @@ impl Firmware {
             || self.lldp.consumes(frame)
     }
 
-    pub fn execute(&mut self, core: &mut Core, command: &mut Command) -> Answer {
+    /// Takes a command, with the faults and quirks in force. `in_use`: some queue is running.
+    pub fn take(&mut self, core: &mut Core, command: &mut Command, in_use: bool) -> Progress {
+        if let Some(time) = self.flakiness.hesitation(core, command.opcode, in_use) {
+            return Progress::Delayed(time);
+        }
+        let refusal = core.faults.lasting().iter().find_map(|fault| match *fault {
+            Fault::FirmwareError { opcode, code } if opcode == command.opcode => Some(Code(code)),
+            _ => None,
+        });
+        let refusal = refusal.or_else(|| self.flakiness.refusal(core, command));
+        if command.opcode == RX_CONTROL_WRITE {
+            self.has_refused_register = refusal.is_some();
+        }
+        Progress::Answered(refusal.map_or_else(|| self.execute(core, command), Err))
+    }
+
+    fn execute(&mut self, core: &mut Core, command: &mut Command) -> Answer {
         self.lldp.wake(core);
         let Self { link, switch, .. } = self;
         let api = Api::of(core);
         match command.opcode {
             GET_VERSION => get_version(api, command),
-            DRIVER_VERSION | QUEUE_SHUTDOWN | RELEASE_RESOURCE | SET_DCB_PARAMETERS
-            | LLDP_MIB_EVENTS | LLDP_SET_LOCAL_MIB => Ok(()),
+            DRIVER_VERSION | QUEUE_SHUTDOWN | RELEASE_RESOURCE | LLDP_MIB_EVENTS => Ok(()),
+            // Either brings back the one traffic class that drivers start with.
+            SET_DCB_PARAMETERS | LLDP_SET_LOCAL_MIB => {
+                self.has_second_class = false;
+                Ok(())
+            }
+            SET_PORT_PARAMETERS => self.set_port_parameters(core, command),
             REQUEST_RESOURCE => {
                 const HOLD_MILLISECONDS: u32 = 3000;
                 command.parameters.put_u32(4, HOLD_MILLISECONDS);
@@ -169,6 +157,22 @@ impl Firmware {
             LLDP_START => self.lldp.start(),
             _ => Err(Code::ESRCH),
         }
+    }
+
+    fn set_port_parameters(&mut self, core: &mut Core, command: &Command) -> Answer {
+        const PAD: u8 = 1 << 1;
+        const DOUBLE_VLAN: u8 = 1 << 2;
+        if command.parameters[0] & PAD == 0 {
+            return Err(command.malformed(core, "short frames would leave without padding"));
+        }
+        self.double_vlan = command.parameters[0] & DOUBLE_VLAN != 0;
+        Ok(())
+    }
+
+    /// The traffic class of a received frame.
+    #[inline]
+    pub fn class_of(&self, frame: &Frame<'_>) -> usize {
+        (self.has_second_class && frame.vlan.is_some_and(|tag| tag >> 13 >= 4)).into()
     }
 
     fn read_address(&self, core: &mut Core, command: &mut Command) -> Answer {

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::registers::*;
-use crate::Rule;
 use crate::core::Core;
+use crate::{Quirk, Rule};
 
 // PFINT_DYN_CTL0 and PFINT_DYN_CTLN.
 const INTENA: u32 = 1;
@@ -76,6 +76,8 @@ pub(super) struct Interrupts {
     waiting: [u128; 2],
     /// The earliest event whose vector was enabled at the last look.
     deadline: Option<Duration>,
+    /// The vectors that the driver has written to, and whether each was enabled at the last look.
+    known: Vec<(u16, bool)>,
 }
 
 /// Notes one of the causes that belong to vector 0.
@@ -104,6 +106,11 @@ fn is_enabled(core: &Core, vector: u16) -> bool {
     core.regs.get(register(vector, PFINT_DYN_CTL0, PFINT_DYN_CTLN)) & INTENA != 0
 }
 
+/// What a write leaves in a `PFINT_DYN_CTL`.
+fn enable_bit(old: u32, value: u32) -> u32 {
+    INTENA & if value & INTENA_MSK != 0 { old } else { value }
+}
+
 impl Interrupts {
     /// Notes that a queue has finished a frame, and starts its timer.
     #[inline]
@@ -115,6 +122,8 @@ impl Interrupts {
     }
 
     fn start_timer(&mut self, core: &mut Core, cause: Cause) {
+        // Those stores came before this event, and cannot lose it.
+        self.find_stores(core);
         let control = core.regs.get(cause.control());
         let vector = (control & 0xFF) as u16;
         if vector >= VECTORS {
@@ -132,8 +141,40 @@ impl Interrupts {
 
     /// Answers a write to a vector's `PFINT_DYN_CTL`.
     pub fn control(&mut self, core: &mut Core, vector: u16, old: u32, value: u32) {
-        let enabled = if value & INTENA_MSK != 0 { old } else { value } & INTENA;
-        core.regs.set(register(vector, PFINT_DYN_CTL0, PFINT_DYN_CTLN), enabled);
+        core.regs.set(register(vector, PFINT_DYN_CTL0, PFINT_DYN_CTLN), enable_bit(old, value));
+        self.apply(core, vector, old, value);
+    }
+
+    /// Answers the stores that a driver has made straight to the image, as it rings a doorbell.
+    /// They show as bits besides `INTENA`, which the chip does not keep.
+    fn find_stores(&mut self, core: &mut Core) {
+        // The scan finds those of a driver that has all registers mapped.
+        for index in 0..if core.mapped { 0 } else { self.known.len() } {
+            let (vector, old) = (self.known[index].0, self.known[index].1.into());
+            let offset = register(vector, PFINT_DYN_CTL0, PFINT_DYN_CTLN);
+            let value = core.regs.get(offset);
+            if value & !INTENA != 0 && core.regs.replace(offset, value, enable_bit(old, value)) {
+                self.apply(core, vector, old, value);
+            }
+        }
+    }
+
+    fn remember(&mut self, vector: u16, is_enabled: bool) {
+        match self.known.iter_mut().find(|(known, _)| *known == vector) {
+            Some(known) => known.1 = is_enabled,
+            None => self.known.push((vector, is_enabled)),
+        }
+    }
+
+    fn apply(&mut self, core: &mut Core, vector: u16, old: u32, value: u32) {
+        self.remember(vector, enable_bit(old, value) != 0);
+        // Only a vector that is masked holds on to its events.
+        if old & INTENA != 0 && value & INTENA_MSK == 0 && core.quirks.has(Quirk::LostEvents) {
+            let lost = self.events.extract_if(.., |event| event.vector == vector);
+            for (direction, bit) in lost.filter_map(|event| event.cause.map(Cause::bit)) {
+                self.waiting[direction] &= !bit;
+            }
+        }
         let index = value >> 3 & 3;
         if index != NO_ITR {
             core.regs.set(timer(vector, index), value >> 5 & 0xFFF);
@@ -147,6 +188,7 @@ impl Interrupts {
     /// Fires the vectors that are due, calling `write_back` for their queues first.
     #[inline]
     pub fn advance(&mut self, core: &mut Core, mut write_back: impl FnMut(&mut Core, Cause)) {
+        self.find_stores(core);
         let causes = core.regs.get(PFINT_ICR0);
         let is_new = causes & INTEVENT == 0 && causes & core.regs.get(PFINT_ICR0_ENA) != 0;
         if is_new && is_enabled(core, 0) {
@@ -174,6 +216,7 @@ impl Interrupts {
         let keeps_enabled = if vector == 0 { DIS_AUTOMASK_PF0 } else { DIS_AUTOMASK_N };
         if core.regs.get(GLINT_CTL) & keeps_enabled == 0 {
             core.regs.set(register(vector, PFINT_DYN_CTL0, PFINT_DYN_CTLN), 0);
+            self.remember(vector, false);
         }
 
         let mut listed = [0_u128; 2];

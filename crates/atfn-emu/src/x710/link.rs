@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use super::admin::{self, Answer, Command, Fields};
 use super::identity::{Api, MAX_FRAME};
-use super::registers::{PRTGL_SAH, PRTMAC_LINKSTA, PRTMAC_MACC};
+use super::opcodes::GET_LINK_STATUS;
+use super::registers::{PRTDCB_FCCFG, PRTDCB_MFLCN, PRTGL_SAH, PRTMAC_LINKSTA, PRTMAC_MACC};
+use crate::Quirk;
 use crate::core::Core;
 
-pub(super) const GET_LINK_STATUS: u16 = 0x0607;
-
 const NEGOTIATION_TIME: Duration = Duration::from_millis(1);
-/// The PHY's flags: link, negotiation and module. The two lowest ask for pause frames.
-const ABILITIES: u8 = 0x38;
+// The PHY's flags.
+const NEGOTIATION_AND_MODULE: u8 = 0x30;
+const ENABLE_LINK: u8 = 0x08;
 const PAUSE: u8 = 0b11;
 const EVENT_UP_DOWN: u16 = 1 << 1;
 /// `i40e_aq_get_phy_abilities_resp`, with its list of modules.
@@ -51,6 +52,11 @@ pub(super) struct Link {
     /// The longest frame that the MAC takes, with its CRC.
     pub max_frame: usize,
     is_enabled: bool,
+    /// The PHY may use a type and a speed that the medium has.
+    has_medium: bool,
+    /// On a card with "Total Port Shutdown", whether a driver has cleared [`ENABLE_LINK`].
+    is_shut_down: Option<bool>,
+    had_cable: bool,
     negotiates_until: Option<Duration>,
     pause: u8,
     /// The next change is reported, and the driver then has to ask again.
@@ -65,6 +71,9 @@ impl Link {
             is_up: core.cable,
             max_frame: MAX_FRAME,
             is_enabled: true,
+            has_medium: true,
+            is_shut_down: None,
+            had_cable: core.cable,
             negotiates_until: None,
             pause: 0,
             reports_change: false,
@@ -77,11 +86,33 @@ impl Link {
     /// Whether frames pass at this moment.
     #[inline]
     pub fn carries(&self, core: &Core) -> bool {
-        core.loopback || core.cable && self.is_enabled && self.negotiates_until.is_none()
+        let may_link = self.is_enabled && self.has_medium && self.is_shut_down != Some(true);
+        core.loopback || core.cable && may_link && self.negotiates_until.is_none()
+    }
+
+    /// As DPDK leaves the port, or Linux on a card with "Total Port Shutdown".
+    pub fn leave_used(&mut self, core: &mut Core) {
+        if core.quirks.dice.bool() {
+            self.has_medium = false;
+        } else {
+            self.is_shut_down = Some(true);
+        }
+        // An MTU of 1500, with two tags.
+        (self.max_frame, self.pause, self.is_up) = (1526, PAUSE, false);
+        self.publish(core);
+    }
+
+    fn negotiate(&mut self, core: &mut Core) {
+        let time = core.quirks.time(Quirk::SlowLink, 200..=1000).unwrap_or(NEGOTIATION_TIME);
+        self.negotiates_until = Some(core.now + time);
     }
 
     #[inline]
     pub fn advance(&mut self, core: &mut Core) {
+        let is_plugged_in = !std::mem::replace(&mut self.had_cable, core.cable) && core.cable;
+        if is_plugged_in && core.quirks.has(Quirk::SlowLink) {
+            self.negotiate(core);
+        }
         self.negotiates_until.take_if(|until| *until <= core.now);
         let is_up = self.carries(core);
         if std::mem::replace(&mut self.is_up, is_up) == is_up {
@@ -98,12 +129,15 @@ impl Link {
         self.negotiates_until
     }
 
-    fn publish(&self, core: &mut Core) {
+    pub fn publish(&self, core: &mut Core) {
         const UP: u32 = 0x4000_0080;
         let medium = Medium::of(core);
         core.regs.set(PRTMAC_LINKSTA, if self.is_up { UP | medium.status } else { 0 });
         core.regs.set(PRTMAC_MACC, medium.control);
         core.regs.set(PRTGL_SAH, (self.max_frame as u32) << 16);
+        // Whether pause frames are obeyed, and whether they are sent.
+        core.regs.switch(PRTDCB_MFLCN, 1 << 3, self.pause & 2 != 0);
+        core.regs.switch(PRTDCB_FCCFG, 1 << 3, self.pause & 1 != 0);
     }
 
     /// An `i40e_aqc_get_link_status`.
@@ -142,34 +176,38 @@ impl Link {
         const INITIAL_VALUES: u8 = 1 << 1;
         let medium = Medium::of(core);
         let mut abilities = [0; ABILITIES_LEN];
-        if self.is_enabled || command.parameters[0] & INITIAL_VALUES != 0 {
+        if self.has_medium || command.parameters[0] & INITIAL_VALUES != 0 {
             let [first @ .., fifth] = medium.types();
             abilities.put(0, first);
             abilities[13] = fifth;
         }
         abilities[4] = medium.speed;
-        abilities[5] = ABILITIES | self.pause;
+        let enabled = if self.is_shut_down == Some(true) { 0 } else { ENABLE_LINK };
+        abilities[5] = NEGOTIATION_AND_MODULE | enabled | self.pause;
         command.write_buffer(core, &abilities)
     }
 
-    pub fn set_phy(&mut self, core: &Core, command: &Command) -> Answer {
+    pub fn set_phy(&mut self, core: &mut Core, command: &Command) -> Answer {
         const RESTART_AT_ONCE: u8 = 1 << 5;
         let config = &command.parameters;
         let has_type = config.u32_at(0) != 0 || config[13] != 0;
-        self.is_enabled = has_type && config[4] & Medium::of(core).speed != 0;
+        self.has_medium = has_type && config[4] & Medium::of(core).speed != 0;
+        self.is_enabled |= self.has_medium;
+        self.is_shut_down = self.is_shut_down.map(|_| config[5] & ENABLE_LINK == 0);
         self.pause = config[5] & PAUSE;
         if config[5] & RESTART_AT_ONCE != 0 {
-            self.negotiates_until = Some(core.now + NEGOTIATION_TIME);
+            self.negotiate(core);
         }
+        self.publish(core);
         Ok(())
     }
 
-    pub fn restart(&mut self, core: &Core, command: &Command) -> Answer {
+    pub fn restart(&mut self, core: &mut Core, command: &Command) -> Answer {
         const RESTART: u8 = 1 << 1;
         const ENABLE: u8 = 1 << 2;
         self.is_enabled = command.parameters[0] & ENABLE != 0;
         if command.parameters[0] & RESTART != 0 {
-            self.negotiates_until = Some(core.now + NEGOTIATION_TIME);
+            self.negotiate(core);
         }
         Ok(())
     }
@@ -183,8 +221,10 @@ impl Link {
         if command.parameters[2] & APPEND_CRC == 0 {
             return Err(command.malformed(core, "frames would leave without a CRC"));
         }
-        self.max_frame = max_frame;
-        self.publish(core);
+        if self.is_up || !core.quirks.has(Quirk::LateMacConfig) {
+            self.max_frame = max_frame;
+            self.publish(core);
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ mod admin;
 mod counters;
 mod filters;
 mod firmware;
+mod flaky;
 mod hmc;
 mod identity;
 mod interrupts;
@@ -14,6 +15,7 @@ mod link;
 mod lldp;
 mod malicious;
 mod nvm;
+mod opcodes;
 mod queues;
 mod registers;
 mod rx;
@@ -39,7 +41,7 @@ use crate::core::Core;
 use crate::frame::Frame;
 use crate::model::Model;
 use crate::route::Route;
-use crate::{AdminCommand, DropCause, Fault, Rule, pci};
+use crate::{AdminCommand, DropCause, Fault, Quirk, Rule, pci};
 
 const PFSWR: u32 = 1;
 const PXE_MODE: u32 = 1;
@@ -70,7 +72,8 @@ impl X710 {
         self.forget_memory(core);
         core.faults.on_reset();
         self.firmware.reset_function(core);
-        self.resets_until = Some(core.now + RESET_TIME);
+        let time = core.quirks.time(Quirk::SlowReset, 10..=150).unwrap_or(RESET_TIME);
+        self.resets_until = Some(core.now + time);
     }
 
     /// Stages [`Fault::CardReset`]: an interrupt, and then everything is as at power-on.
@@ -155,7 +158,10 @@ impl X710 {
             self.firmware.steering.key_changed();
         } else if offset == PF_AQT.at(admin::COMMANDS) {
             self.admin.notice(core);
-        } else if is_receive_control(offset) && Api::of(core) >= Api::RECEIVE_CONTROL {
+        } else if is_receive_control(offset)
+            && Api::of(core) >= Api::RECEIVE_CONTROL
+            && !self.firmware.has_refused_register
+        {
             let detail = format_args!("register {offset:#x} is to be written by command 0x0207");
             core.violate(Rule::Register, detail);
         } else if Share(core.function).constants().iter().any(|&(at, _)| at == offset) {
@@ -221,6 +227,24 @@ impl Model for X710 {
         };
         chip.advance(core);
         chip
+    }
+
+    fn leave_used(&mut self, core: &mut Core) {
+        self.firmware.link.leave_used(core);
+        (self.firmware.double_vlan, self.firmware.has_second_class) = (true, true);
+        core.regs.set(PRTQF_CTL_0, steering::SYMMETRIC);
+    }
+
+    /// What belongs to the port outlives this reset too, so the next driver finds it.
+    fn reset(&mut self, core: &mut Core) {
+        let kept = [PRTQF_CTL_0, PRT_L2TAGSEN].map(|offset| (offset, core.regs.get(offset)));
+        core.regs.clear();
+        let mut firmware = std::mem::replace(self, Self::new(core)).firmware;
+        firmware.reset_function(core);
+        firmware.steering.key_changed();
+        firmware.link.publish(core);
+        self.firmware = firmware;
+        kept.into_iter().for_each(|(offset, value)| core.regs.set(offset, value));
     }
 
     fn watched() -> Vec<u32> {
@@ -294,7 +318,8 @@ impl Model for X710 {
 
     fn advance(&mut self, core: &mut Core) {
         self.follow_resets(core);
-        self.admin.advance(core, |core, command| self.firmware.execute(core, command));
+        let in_use = self.rx.any_running();
+        self.admin.advance(core, |core, command| self.firmware.take(core, command, in_use));
         self.firmware.link.advance(core);
         let link_up = self.firmware.link.carries(core);
         if let Some(sent) = self.firmware.lldp.advance(core, link_up) {
@@ -339,14 +364,17 @@ impl Model for X710 {
     #[inline]
     fn classify(&mut self, core: &mut Core, frame: &Frame<'_>) -> Result<Route, DropCause> {
         let firmware = &mut self.firmware;
-        if frame.bytes.len() + CRC_LEN > firmware.link.max_frame {
+        if frame.bytes.len() + CRC_LEN > firmware.link.max_frame
+            && !core.faults.has(Fault::NoFrameLimit)
+        {
             return Err(DropCause::Oversize);
         }
         if firmware.withholds(core, frame) || !firmware.switch.main.filters.accept(frame) {
             return Err(DropCause::Filtered);
         }
         let (hash, entry) = firmware.steering.look_up(core, frame).unzip();
-        Ok(Route { queue: firmware.switch.main.queue(entry.unwrap_or(0)), hash, directed: false })
+        let queue = firmware.switch.main.queue(entry.unwrap_or(0), firmware.class_of(frame));
+        Ok(Route { queue, hash, directed: false })
     }
 
     #[inline]
@@ -358,7 +386,8 @@ impl Model for X710 {
     ) -> Result<(), DropCause> {
         let queue = self.rx.get_mut(route.queue).ok_or(DropCause::QueueDisabled)?;
         let hash = route.hash.map(|(hash, _)| hash);
-        queue.deliver(core, frame, hash, self.firmware.switch.main.strips_tags())?;
+        let strips_tags = self.firmware.switch.main.strips_tags(self.firmware.double_vlan);
+        queue.deliver(core, frame, hash, strips_tags)?;
         self.interrupts.note(core, Cause::Rx(route.queue));
         Ok(())
     }
@@ -372,6 +401,10 @@ impl Model for X710 {
         outcome: Result<(), DropCause>,
     ) {
         self.counters.count_arrival(frame, route.is_some(), outcome);
+    }
+
+    fn count_damaged(&mut self, kind: usize) {
+        self.counters.count_damaged(kind);
     }
 
     fn write_back_now(&mut self, core: &mut Core) {

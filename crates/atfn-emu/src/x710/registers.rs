@@ -59,6 +59,8 @@ pub(super) const PFLAN_QALLOC: u32 = 0x1C_0400;
 pub(super) const PFGEN_PORTNUM: u32 = 0x1C_0480;
 pub(super) const PRT_L2TAGSEN: u32 = 0x1C_0B20;
 pub(super) const PRTGL_SAH: u32 = 0x1E_2140;
+pub(super) const PRTDCB_MFLCN: u32 = 0x1E_2400;
+pub(super) const PRTDCB_FCCFG: u32 = 0x1E_4640;
 pub(super) const PRTMAC_LINKSTA: u32 = 0x1E_2420;
 pub(super) const PRTMAC_MACC: u32 = 0x1E_24E0;
 
@@ -119,6 +121,7 @@ pub(super) const GLINT_CTL: u32 = 0x03_F800;
 
 // Receive-side scaling.
 pub(super) const GLQF_HKEY: u32 = 0x27_0140;
+pub(super) const PRTQF_CTL_0: u32 = 0x25_6E60;
 pub(super) const PFQF_CTL_0: u32 = 0x1C_0AC0;
 pub(super) const PFQF_HLUT: Array = Array::new(0x24_0000, 0x80, 128);
 pub(super) const PFQF_HKEY: Array = Array::new(0x24_4800, 0x80, 13);
@@ -216,5 +219,5 @@ pub(super) fn check_write(function: u8, offset: u32, value: u32) -> Result<(), T
 
 /// Whether firmware from API 1.5 on must be asked to write this register.
 pub(super) fn is_receive_control(offset: u32) -> bool {
-    offset == PFQF_CTL_0 || PFQF_HENA.index_of(offset).is_some()
+    offset == PFQF_CTL_0 || offset == PRTQF_CTL_0 || PFQF_HENA.index_of(offset).is_some()
 }

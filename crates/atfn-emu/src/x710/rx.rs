@@ -107,7 +107,7 @@ impl RxQueue {
         hash: Option<u32>,
         strip_tag: bool,
     ) -> Result<(), DropCause> {
-        if frame.bytes.len() + CRC_LEN > self.max_frame {
+        if frame.bytes.len() + CRC_LEN > self.max_frame && !core.faults.has(Fault::NoFrameLimit) {
             return Err(DropCause::Oversize);
         }
         let mut words = [u64::from(hash.unwrap_or(0)) << 32, status(frame), 0];

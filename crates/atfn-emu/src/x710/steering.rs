@@ -1,11 +1,13 @@
 //! Receive-side scaling: which kinds of packet are hashed, and where a hash leads.
 
-use super::registers::{PFQF_CTL_0, PFQF_HENA, PFQF_HKEY, PFQF_HLUT};
+use super::registers::{PFQF_CTL_0, PFQF_HENA, PFQF_HKEY, PFQF_HLUT, PRTQF_CTL_0};
 use crate::core::Core;
 use crate::frame::{Frame, Network, Transport};
 use crate::rss::{Hashed, Toeplitz};
 
 const HASHLUTSIZE_512: u32 = 1 << 16;
+/// In `PRTQF_CTL_0`.
+pub(super) const SYMMETRIC: u32 = 1;
 
 #[derive(Default)]
 pub(super) struct Steering {
@@ -30,7 +32,10 @@ impl Steering {
             Toeplitz::new(&words.flat_map(u32::to_le_bytes).collect::<Vec<_>>())
         });
         let hashed = if frame.transport.is_some() { Hashed::Ports } else { Hashed::Addresses };
-        let hash = key.hash(frame, hashed == Hashed::Ports);
+        let hash = match core.regs.get(PRTQF_CTL_0) & SYMMETRIC {
+            0 => key.hash(frame, hashed == Hashed::Ports),
+            _ => key.symmetric_hash(frame, hashed == Hashed::Ports),
+        };
         let last = if core.regs.get(PFQF_CTL_0) & HASHLUTSIZE_512 != 0 { 511 } else { 127 };
         let entry = hash & last;
         let queue = core.regs.get(PFQF_HLUT.at(entry / 4)) >> (entry % 4 * 8) & 0x3F;

@@ -16,6 +16,7 @@ const SEID: u16 = 0x3FF;
 // Places in `i40e_aqc_vsi_properties_data`.
 const PROPERTIES_LEN: usize = 128;
 const PORT_VLAN_FLAGS: usize = 12;
+const OUTER_VLAN_FLAGS: usize = 13;
 const MAPPING_FLAGS: usize = 28;
 const QUEUE_MAPPING: usize = 30;
 const TC_MAPPING: usize = 62;
@@ -63,14 +64,15 @@ impl Vsi {
     }
 
     #[inline]
-    pub fn strips_tags(&self) -> bool {
-        self.properties[PORT_VLAN_FLAGS] & VLAN_EMOD != VLAN_EMOD
+    pub fn strips_tags(&self, double_vlan: bool) -> bool {
+        self.properties[if double_vlan { OUTER_VLAN_FLAGS } else { PORT_VLAN_FLAGS }] & VLAN_EMOD
+            != VLAN_EMOD
     }
 
-    /// The function's queue for an entry of the RSS table, cut to the size of traffic class 0.
+    /// The function's queue for an entry of the RSS table, cut to the size of a traffic class.
     #[inline]
-    pub fn queue(&self, entry: u16) -> u16 {
-        let (first, count) = queue_range(&self.properties);
+    pub fn queue(&self, entry: u16, class: usize) -> u16 {
+        let (first, count) = queue_range(&self.properties, class);
         first + (entry & (count - 1))
     }
 
@@ -82,7 +84,7 @@ impl Vsi {
                 properties[section.clone()].copy_from_slice(&sent[section]);
             }
         }
-        let (first, count) = queue_range(&properties);
+        let (first, count) = queue_range(&properties, 0);
         if properties.u16_at(MAPPING_FLAGS) != 0 {
             return Err(command.malformed(core, "scattered queue maps are not modelled"));
         }
@@ -104,10 +106,10 @@ impl Vsi {
     }
 }
 
-/// The first queue of traffic class 0, and how many it has.
+/// The first queue of a traffic class, and how many it has.
 #[inline]
-fn queue_range(properties: &[u8; PROPERTIES_LEN]) -> (u16, u16) {
-    let class = properties.u16_at(TC_MAPPING);
+fn queue_range(properties: &[u8; PROPERTIES_LEN], class: usize) -> (u16, u16) {
+    let class = properties.u16_at(TC_MAPPING + 2 * class);
     ((properties.u16_at(QUEUE_MAPPING) & 0x7FF) + (class & 0x1FF), 1 << (class >> 9 & 7))
 }
 

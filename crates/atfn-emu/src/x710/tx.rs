@@ -10,7 +10,7 @@ use crate::core::Core;
 use crate::frame::Transport;
 use crate::offload::{Offload, Segmentation};
 use crate::ring::Ring;
-use crate::{DropCause, Fault, Rule};
+use crate::{DropCause, Fault, Quirk, Rule};
 
 // The context.
 const NEW_CONTEXT: Field = Field(30, 1);
@@ -131,7 +131,9 @@ impl TxQueue {
             counters.count_transmit_error();
             malicious::report(core, self.number);
         }
-        core.regs.set(QTX_HEAD.at(self.number), self.ring.head);
+        if !core.quirks.has(Quirk::StaleHead) {
+            core.regs.set(QTX_HEAD.at(self.number), self.ring.head);
+        }
         self.ring.head != start
     }
 

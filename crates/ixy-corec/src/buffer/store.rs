@@ -66,7 +66,7 @@ impl Store {
             return Err(Error::new(ErrorKind::InvalidInput, "pool", cause)
                 .with_remedy("ask for fewer buffers, smaller rings or a smaller MTU"));
         }
-        let region = Arc::new(Region::new("pool", len, None)?);
+        let region = Arc::new(Region::for_pool(len)?);
         let store = Self {
             base: region.as_ptr().cast(),
             region,

@@ -134,7 +134,14 @@ pub unsafe trait Device: Send + Sync + 'static {
         None
     }
 
-    /// A failure that the registers do not show, such as a model's complaint about its driver.
+    /// Whether the far end of a model's wire takes no frames for now, so that a transmit queue
+    /// which stands still is not stuck.
+    fn is_wire_blocked(&self) -> bool {
+        false
+    }
+
+    /// A failure that the registers do not show, such as a PCIe error, the kernel's request for
+    /// the device, or a model's complaint about its driver. It ends the port.
     fn check(&self) -> Result<()> {
         Ok(())
     }

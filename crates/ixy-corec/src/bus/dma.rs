@@ -7,20 +7,24 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Device, barrier};
 use crate::Result;
-use crate::memory::Region;
+use crate::memory::{Pinned, Region};
 
 /// A device's access to a region, which it keeps allocated.
 pub(crate) struct Mapping {
     device: Arc<dyn Device>,
     region: Arc<Region>,
     address: u64,
+    _pinned: Option<Pinned>,
 }
 
 impl Mapping {
     pub fn new(device: &Arc<dyn Device>, region: Arc<Region>) -> Result<Self> {
+        // A model that is stepped by hand is copied along with its memory, and works in the child.
+        let pin = || Pinned::new(device.name(), &region);
+        let _pinned = device.manual_clock().is_none().then(pin).transpose()?;
         // SAFETY: `self` holds the region, and unmaps before letting go of it.
         let address = unsafe { device.map_dma(region.as_ptr()) }?;
-        Ok(Self { device: device.clone(), region, address })
+        Ok(Self { device: device.clone(), region, address, _pinned })
     }
 
     /// Where the device sees the region's first byte.
@@ -36,9 +40,11 @@ impl Drop for Mapping {
 }
 
 /// Zeroed, page-aligned memory that a driver shares with its device: rings, commands, contexts.
+/// Clones share it.
+#[derive(Clone)]
 pub(crate) struct DmaMemory {
     words: NonNull<[AtomicU64]>,
-    mapping: Mapping,
+    mapping: Arc<Mapping>,
 }
 
 // SAFETY: the pointer leads to atomics that `mapping` keeps alive.
@@ -50,7 +56,7 @@ impl DmaMemory {
     pub fn new(device: &Arc<dyn Device>, len: usize) -> Result<Self> {
         let region = Region::new(device.name(), len, device.numa_node())?;
         let words = NonNull::slice_from_raw_parts(region.as_ptr().cast(), len.div_ceil(8));
-        Ok(Self { words, mapping: Mapping::new(device, Arc::new(region))? })
+        Ok(Self { words, mapping: Arc::new(Mapping::new(device, Arc::new(region))?) })
     }
 
     /// Where the device sees the first byte.

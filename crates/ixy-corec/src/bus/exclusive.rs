@@ -79,6 +79,7 @@ unsafe impl Device for Exclusive {
         delay(time: Duration) -> ();
         manual_clock() -> Option<Duration>;
         numa_node() -> Option<u32>;
+        is_wire_blocked() -> bool;
         check() -> Result<()>;
     }
 

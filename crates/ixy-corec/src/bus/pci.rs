@@ -119,15 +119,31 @@ impl Function {
         })
     }
 
-    /// An error unless it is bound to vfio-pci.
+    /// An error unless it is bound to vfio-pci, in a kernel that has VFIO's groups and container.
     pub fn require_vfio(&self) -> Result<()> {
         let driver = self.driver.as_deref().unwrap_or("no driver");
         if driver == VFIO_DRIVER {
-            return Ok(());
+            return self.require_container();
         }
         Err(self
             .error(ErrorKind::NotSetUp, format!("bound to {driver}, not to {VFIO_DRIVER}"))
             .with_remedy(format!("run `ixyctl bind {}`", self.address)))
+    }
+
+    /// From Linux 6.6 on, VFIO can be built with only a character device for each function.
+    fn require_container(&self) -> Result<()> {
+        let mut devices = fs::read_dir(self.path.join("vfio-dev")).into_iter().flatten().flatten();
+        let has_own_device = devices.any(|device| device.path().join("dev").exists());
+        // The path is SYSFS/bus/pci/devices/ADDRESS.
+        let sysfs = self.path.ancestors().nth(4).unwrap_or(&self.path);
+        if !has_own_device || sysfs.join("class/misc/vfio").exists() {
+            return Ok(());
+        }
+        let cause = "this kernel has only VFIO's newer interface, iommufd, and no /dev/vfio/vfio";
+        Err(self.error(ErrorKind::Unsupported, cause).with_remedy(
+            "boot one with CONFIG_VFIO_GROUP and CONFIG_VFIO_CONTAINER or \
+             CONFIG_IOMMUFD_VFIO_CONTAINER, or use an af_xdp: port",
+        ))
     }
 
     /// An error if a kernel driver holds another member of its IOMMU group.

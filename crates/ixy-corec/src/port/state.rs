@@ -136,6 +136,7 @@ impl PortState {
             tx_extra_segments: self.extra_segments.load(Relaxed),
             tx_checksums_skipped: self.checksums_skipped.load(Relaxed),
             link_changes: self.link_changes.load(Relaxed),
+            ..Counters::default()
         }
     }
 

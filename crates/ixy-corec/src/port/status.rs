@@ -109,6 +109,10 @@ pub struct Counters {
     pub tx_checksums_skipped: u64,
     /// How often the link has gone up or down.
     pub link_changes: u64,
+    /// How often the port has reset its device by itself, to get over a fault.
+    pub recoveries: u64,
+    /// Troubles that the port has got by without a reset, such as a refusal by the firmware.
+    pub device_warnings: u64,
 }
 
 /// Dropped frames by cause, such as `rx_oversize`.

@@ -18,6 +18,7 @@ pub struct Guest {
     /// The IOMMU's address width, 39 or 48; `None` for a machine without one.
     pub iommu_bits: Option<u8>,
     pub cpus: u8,
+    pub memory_mib: u32,
     /// Software NICs. Counting over all cards, port `n` is `$NICn` in the guest and `tapn` outside.
     pub cards: Vec<Card>,
     pub qemu_arguments: Vec<&'static str>,
@@ -54,6 +55,7 @@ impl Guest {
             kernel_arguments: "",
             iommu_bits: Some(48),
             cpus: 2,
+            memory_mib: 1024,
             cards: Vec::new(),
             qemu_arguments: Vec::new(),
             expected_warnings: Vec::new(),
@@ -75,12 +77,12 @@ impl Guest {
     pub(super) fn machine(&self) -> Vec<String> {
         // KVM is left alone: nested in another hypervisor it can hang, and the lab times nothing.
         let mut options = format!(
-            "-accel tcg -machine q35,memory-backend=ram -cpu {CPU} -smp {} -m 1G
-             -object memory-backend-memfd,id=ram,size=1G,share=on
+            "-accel tcg -machine q35,memory-backend=ram -cpu {CPU} -smp {0} -m {1}M
+             -object memory-backend-memfd,id=ram,size={1}M,share=on
              -nodefaults -display none -nic none -no-reboot
              -serial file:/run/lab/out/console.log -serial stdio
              -kernel /run/lab/image -initrd /run/lab/out/initramfs",
-            self.cpus
+            self.cpus, self.memory_mib
         );
         if let Some(bits) = self.iommu_bits {
             // VFIO needs interrupt remapping, and caching mode tells QEMU of each mapping.

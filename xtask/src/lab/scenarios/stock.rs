@@ -1,4 +1,6 @@
-//! Linux's own drivers, unmodified, on the software NICs.
+//! Linux's own drivers, unmodified, on software NICs with all quirks.
+//!
+//! They meet the plain models in the `steering` and `vfio` boots.
 
 use anyhow::Result;
 
@@ -7,7 +9,7 @@ use crate::lab::guest::{Card, Guest};
 
 /// Leaves the driver's register writes in the boot's folder, as `trace0`.
 pub fn run(lab: &Lab, chip: &'static str, driver: &str) -> Result<()> {
-    let server_arguments = vec!["--trace", "/run/lab/out/trace{port}"];
+    let server_arguments = vec!["--quirks", "all", "--trace", "/run/lab/out/trace{port}"];
     lab.boot(&Guest {
         cards: vec![Card { server_arguments, ..Card::new(chip, 1) }],
         variables: vec![("DRIVER", driver.into())],

@@ -188,7 +188,9 @@ counts_agree() {
 # With segmentation, this only holds if the chip counts what it has put on the wire.
 counts_match() {
     eventually 20 counts_agree || fail "the chip has $(chip_counts), the wire $(host wire_counts)"
-    equal "$(counts rx_errors tx_errors)" "0 0"
+    equal "$(counts tx_errors)" 0
+    # The noisy cable's damaged frames, which are not among the good ones above.
+    (($(counts '(port.)?rx_(crc|length)_errors') > 0))
 }
 
 follows_the_cable() {

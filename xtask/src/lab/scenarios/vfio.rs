@@ -37,6 +37,11 @@ pub fn run(lab: &Lab, chip: &'static str, part: Part) -> Result<()> {
             guest.qemu_arguments = vec!["-device", "e1000e,addr=8,romfile="];
             guest.expected_warnings = vec!["RLIMIT_MEMLOCK"];
         }
+        // One chip is enough for the gigabyte page, which the guest takes seconds to clear.
+        Part::Wide if chip == "82599" => {
+            (guest.memory_mib, guest.kernel_arguments) = (2560, "hugepagesz=1G hugepages=1");
+            guest.variables.push(("HAS_GIGABYTE_PAGE", "yes".into()));
+        }
         Part::Wide => {}
         Part::NoIommu => guest.cards = vec![Card::new(chip, 1)],
     }

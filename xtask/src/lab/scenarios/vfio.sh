@@ -53,6 +53,37 @@ stop_load() {
     kill "$(</run/load.pid)"
 }
 
+# A capture of frames of 9000 bytes' payload and of 1500, with no tag, one and two.
+long_frames() {
+    local tags payload length
+    printf '\xd4\xc3\xb2\xa1\x02\0\x04\0\0\0\0\0\0\0\0\0\xff\xff\0\0\x01\0\0\0'
+    for payload in 1500 9000; do
+        for tags in '' '\x81\x00\xc0\x07' '\x88\xa8\x00\x07\x81\x00\x00\x08'; do
+            length=$((14 + ${#tags} / 4 + payload))
+            printf -v length '\\x%02x\\x%02x\\x00\\x00' $((length & 255)) $((length >> 8))
+            printf '\0\0\0\0\0\0\0\0%b%b' "$length" "$length"
+            printf '\x02\0\0\0\0\x66\x02\0\0\0\0\x77%b\x88\xb5' "$tags"
+            head -c "$payload" /run/data
+        done
+    done
+}
+
+long_frames_cross_from_0_to_2() {
+    long_frames >/run/sent.pcap
+    ip -n wire0 link set tap0 mtu 9100
+    ip netns exec wire2 timeout 90 tcpdump -Z root -i tap2 -c 6 -w /run/got.pcap \
+        ether src 02:00:00:00:00:77 2>/run/tcpdump.log &
+    local capture=$!
+    eventually 30 grep -q listening /run/tcpdump.log
+    ip netns exec wire0 forwarder emu:82599,rx_pcap=/run/sent.pcap af_packet:tap0 --mtu 9000 --quiet &
+    local sender=$!
+    wait "$capture"
+    kill "$sender" || true
+    wait "$sender"
+    cmp <(tcpdump -Z root -nt -xx -r /run/sent.pcap) <(tcpdump -Z root -nt -xx -r /run/got.pcap)
+    ip -n wire0 link set tap0 mtu 1500
+}
+
 toggle_cable() {
     kill -USR1 "$(<"/run/lab/nic$1.pid")"
 }
@@ -198,6 +229,57 @@ unsupported_card() {
     forwarder_refuses "8086:10d3 is not a supported .*; .*af_packet" "$UNSUPPORTED"
 }
 
+# The capability to lock memory counts for nothing in a user namespace, to the kernel and the doctor.
+doctor_in_a_user_namespace() {
+    ulimit -l 1024
+    local memlock='.checks[] | select(.name == "memlock").status'
+    equal "$(ixyctl doctor "$NIC0" --json | jq -r "$memlock")" ok
+    local inside=("${AS_USER[@]}" unshare --map-root-user)
+    equal "$("${inside[@]}" ixyctl doctor "$NIC0" --json | jq -r "$memlock")" warning
+    refused "of locked memory" "${inside[@]}" forwarder "$NIC0" --duration 1
+}
+
+# linux_uses PORT: with the usual MTU, and stripping tags.
+linux_uses() {
+    local address=NIC$1 interface
+    interface=$(interface_of "${!address}")
+    ip address add 10.0.0.1/24 dev "$interface"
+    ip link set "$interface" up
+    eventually 30 ping -q -c 1 -W 1 "10.0.0.1$1"
+    ip address flush dev "$interface"
+}
+
+long_frames_after_linux() {
+    linux_uses 0
+    linux_uses 2
+    ixyctl bind "$NIC0" "$NIC1" "$NIC2" --user nobody --force
+    start_forwarder "$NIC0" "$NIC2" --poll interrupt --mtu 9000 --ring-size 64
+    host ping_from_0 10.0.0.12
+    host long_frames_cross_from_0_to_2
+    stop_forwarder
+}
+
+# Only the pool counts as locked, or the limit of 64 MiB would stop the forwarder.
+forwards_on_a_gigabyte_page() {
+    local pages=/sys/kernel/mm/hugepages/hugepages-1048576kB
+    ixyctl doctor "$NIC0" | grep '1 of 1 GiB'
+    start_forwarder "$NIC0" "$NIC2" --poll interrupt
+    equal "$(<"$pages/free_hugepages")" 0
+    host ping_from_0 10.0.0.12
+    stop_forwarder
+}
+
+yields_to_an_unbind_request() {
+    start_forwarder "$NIC0" "$NIC2" --poll interrupt
+    host ping_from_0 10.0.0.12
+    echo "$NIC2" >/sys/bus/pci/drivers/vfio-pci/unbind &
+    eventually 30 forwarder_said "$NIC2: the kernel wants the device back"
+    wait "$forwarder" || equal $? 1
+    wait $!
+    [[ ! -e /sys/bus/pci/devices/$NIC2/driver ]]
+    jq -e '.rx_packets + .created == .tx_packets + .consumed + ([.dropped[]] | add)' /tmp/report.json
+}
+
 selftest_passes() {
     "${AS_USER[@]}" ixyctl selftest "$@" --frames 1500 --json | tee /tmp/selftest.json
     jq -e '.passed and .received == 1500' /tmp/selftest.json
@@ -262,6 +344,7 @@ narrow)
     check "cause and remedy: no permission" no_permission
     check "the doctor is content once its remedy is applied" doctor_follows_the_remedy
     check "cause and remedy: memlock too low" memlock_too_low
+    check "the doctor is right in a user namespace" doctor_in_a_user_namespace
     check "cause and remedy: device in use" in_use
     check "cause and remedy: unsupported card" unsupported_card
     check_forwarding 39
@@ -270,12 +353,20 @@ narrow)
 wide)
     host connect_hosts
     modprobe "$LINUX_DRIVER"
-    ixyctl bind "$NIC0" "$NIC1" "$NIC2" --user nobody
+    # The first pool would take the page.
+    if [[ -v HAS_GIGABYTE_PAGE ]]; then
+        ixyctl bind "$NIC0" "$NIC1" "$NIC2" --user nobody
+        check "a pool on a 1 GiB page" forwards_on_a_gigabyte_page
+        echo 0 >/sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages
+        ixyctl unbind "$NIC0" "$NIC1" "$NIC2"
+    fi
+    check "jumbo and tagged frames, on ports that $LINUX_DRIVER has just used" long_frames_after_linux
     check_forwarding 48
     check "selftest, with jumbo frames" selftest_passes "$NIC0" --mtu 9000
-    check "shared mappings, reopening and function reset" library_tests_pass
+    check "shared mappings, reopening, function reset, a PCIe error and fork" library_tests_pass
     check "the forwarder starts again after kill -9 under load" survives_kill
     check "a link may be down at the start, and its changes are reported" follows_the_link
+    check "an unbind request ends the forwarder, with every frame counted" yields_to_an_unbind_request
     ixyctl unbind "$NIC1"
     check "after ixyctl unbind, $LINUX_DRIVER works again" linux_works_again
     ;;

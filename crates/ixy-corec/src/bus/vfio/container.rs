@@ -12,6 +12,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{iova, sys};
 use crate::bus::pci::Function;
+use crate::memory::page_size;
 use crate::{Error, ErrorKind, Result};
 
 const CONTAINER_PATH: &str = "/dev/vfio/vfio";
@@ -151,7 +152,7 @@ impl Container {
             .map_err(|errno| Error::os(device, "ask the IOMMU for its address ranges", errno))?
             .unwrap_or_else(|| vec![0..=u64::MAX]);
         let taken = self.mappings.iter().map(|(&iova, mapping)| iova..iova + mapping.len as u64);
-        iova::choose(len as u64, &valid, taken).ok_or_else(|| {
+        iova::choose(len as u64, page_size() as u64, &valid, taken).ok_or_else(|| {
             let cause = format!("the IOMMU has no free address range of {len} bytes");
             Error::new(ErrorKind::Exhausted, device, cause).with_remedy("use a smaller pool")
         })

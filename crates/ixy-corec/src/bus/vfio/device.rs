@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU16, AtomicU32};
@@ -11,10 +11,12 @@ use std::sync::atomic::{AtomicU16, AtomicU32};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use vfio_bindings::bindings::vfio::{
     VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_BAR5_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX,
+    VFIO_PCI_MSIX_IRQ_INDEX,
 };
 
 use super::bar::Bar;
 use super::container::Membership;
+use super::notices::Notices;
 use super::sys;
 use crate::bus::device::no_register;
 use crate::bus::pci::Function;
@@ -24,7 +26,8 @@ use crate::{Device, Error, ErrorKind, Result};
 /// must come before leaving the container.
 pub struct VfioDevice {
     bars: Vec<Bar>,
-    file: File,
+    pub(super) file: File,
+    notices: Notices,
     membership: Membership,
     /// Where configuration space lies in `file`.
     config: Range<u64>,
@@ -55,7 +58,9 @@ impl VfioDevice {
         let bars = bars.collect::<Result<_>>()?;
         let config = region(VFIO_PCI_CONFIG_REGION_INDEX)?;
         let config = config.offset..config.offset + config.size;
-        Ok(Self { bars, file, membership, config, function })
+        let notices = Notices::subscribe(&file)
+            .map_err(|errno| Error::os(&function.address, "listen for its errors", errno))?;
+        Ok(Self { bars, file, notices, membership, config, function })
     }
 
     /// A register's BAR, and its position in the device's file.
@@ -154,7 +159,7 @@ unsafe impl Device for VfioDevice {
 
     fn interrupts(&self, count: u16) -> Result<Vec<OwnedFd>> {
         let failed = |errno| Error::os(self.name(), &format!("set up {count} interrupts"), errno);
-        let vectors = sys::msix_vectors(&self.file).map_err(failed)?;
+        let vectors = sys::interrupt_count(&self.file, VFIO_PCI_MSIX_IRQ_INDEX).map_err(failed)?;
         if u32::from(count) > vectors {
             let cause = format!("it has {vectors} MSI-X vectors, and {count} are needed");
             let error = self.function.error(ErrorKind::Unsupported, cause);
@@ -164,9 +169,10 @@ unsafe impl Device for VfioDevice {
         let events = (0..count).map(event).map(|event| event.map(OwnedFd::from));
         let events = events.collect::<nix::Result<Vec<_>>>().map_err(failed)?;
         // Most kernels cannot add vectors while MSI-X is on. This fails if it is already off.
-        let _ = sys::set_msix(&self.file, &[]);
+        let _ = sys::set_interrupts(&self.file, VFIO_PCI_MSIX_IRQ_INDEX, &[]);
         if count > 0 {
-            sys::set_msix(&self.file, &events).map_err(failed)?;
+            let events: Vec<_> = events.iter().map(AsFd::as_fd).collect();
+            sys::set_interrupts(&self.file, VFIO_PCI_MSIX_IRQ_INDEX, &events).map_err(failed)?;
         }
         Ok(events)
     }
@@ -181,5 +187,9 @@ unsafe impl Device for VfioDevice {
 
     fn numa_node(&self) -> Option<u32> {
         self.function.numa_node
+    }
+
+    fn check(&self) -> Result<()> {
+        self.notices.check(self.name())
     }
 }

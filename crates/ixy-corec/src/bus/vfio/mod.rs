@@ -4,6 +4,7 @@ mod bar;
 mod container;
 mod device;
 mod iova;
+mod notices;
 mod sys;
 #[cfg(test)]
 mod tests;

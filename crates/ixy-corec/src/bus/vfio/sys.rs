@@ -4,7 +4,7 @@
 use std::ffi::{CString, c_int};
 use std::fs::File;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::ptr::{self, NonNull};
 
 use nix::errno::Errno;
@@ -129,26 +129,37 @@ pub fn region(device: &File, index: u32) -> Result<vfio_region_info> {
     Ok(info)
 }
 
-pub fn msix_vectors(device: &File) -> Result<u32> {
-    let (argsz, index) = (size::<vfio_irq_info>(), VFIO_PCI_MSIX_IRQ_INDEX);
+/// How many interrupts the device has of the kind that `index` names, such as MSI-X vectors.
+pub fn interrupt_count(device: &File, index: u32) -> Result<u32> {
+    let argsz = size::<vfio_irq_info>();
     let mut info = vfio_irq_info { argsz, index, ..Default::default() };
     // SAFETY: the request's own structure, with its size.
     unsafe { ioctl(device, Request::DeviceGetIrqInfo, &mut info) }?;
     Ok(info.count)
 }
 
-/// Connects MSI-X vectors from 0 on to `events`. With none, turns MSI-X off.
-pub fn set_msix(device: &File, events: &[OwnedFd]) -> Result<()> {
+/// Connects one kind's interrupts from 0 on to `events`. With none, turns that kind off.
+pub fn set_interrupts(device: &File, index: u32, events: &[BorrowedFd<'_>]) -> Result<()> {
     let data = if events.is_empty() { VFIO_IRQ_SET_DATA_NONE } else { VFIO_IRQ_SET_DATA_EVENTFD };
     let count = events.len() as u32;
     let argsz = size::<vfio_irq_set>() + count * size::<c_int>();
     let (flags, start) = (data | VFIO_IRQ_SET_ACTION_TRIGGER, 0);
-    let mut set = vec![argsz, flags, VFIO_PCI_MSIX_IRQ_INDEX, start, count];
+    let mut set = vec![argsz, flags, index, start, count];
     set.extend(events.iter().map(|event| event.as_raw_fd() as u32));
     // SAFETY: the words are a `vfio_irq_set` and its descriptors, `argsz` bytes in all.
     let result = unsafe { ioctl(device, Request::DeviceSetIrqs, set.as_mut_ptr()) }?;
     // A positive result is the smaller number of vectors that the kernel could have given.
     if result == 0 { Ok(()) } else { Err(Errno::ENOSPC) }
+}
+
+/// Has the kernel signal the first interrupt of a kind, as the device would.
+#[cfg(test)]
+pub fn trigger(device: &File, index: u32) -> Result<()> {
+    let flags = VFIO_IRQ_SET_DATA_NONE | VFIO_IRQ_SET_ACTION_TRIGGER;
+    let argsz = size::<vfio_irq_set>();
+    let mut set = vfio_irq_set { argsz, flags, index, count: 1, ..Default::default() };
+    // SAFETY: the request's own structure, with its size.
+    unsafe { ioctl(device, Request::DeviceSetIrqs, &mut set) }.map(drop)
 }
 
 pub fn reset(device: &File) -> Result<()> {

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
+use vfio_bindings::bindings::vfio::VFIO_PCI_ERR_IRQ_INDEX;
 
 use super::device::VfioDevice;
+use super::sys;
 use crate::bus::Mapping;
 use crate::bus::pci::{Bus, Function};
 use crate::memory::Region;
@@ -133,4 +135,43 @@ fn what_the_device_lacks_is_refused() {
     for vectors in [1, 3] {
         assert_eq!(device.interrupts(vectors).unwrap().len(), vectors.into());
     }
+}
+
+#[test]
+#[ignore = "runs in the lab"]
+fn a_pcie_error_ends_the_port_until_a_reset() {
+    let device = Arc::new(VfioDevice::open(function(2)).unwrap());
+    let mut loopback = Loopback::open(device.clone(), &pool());
+    loopback.assert_works();
+    sys::trigger(&device.file, VFIO_PCI_ERR_IRQ_INDEX).unwrap();
+    // Only the port's own thread can end these waits early.
+    let wait = |_| loopback.rx.wait(Duration::from_millis(PATIENCE_MS.into())).err();
+    let error = (0..3).find_map(wait).expect("the port goes on");
+    assert!(error.to_string().contains("uncorrectable PCIe error"), "{error}");
+    loopback.port.control().reset().unwrap();
+    loopback.assert_works();
+}
+
+#[test]
+#[ignore = "runs in the lab"]
+#[allow(unsafe_code)]
+fn a_child_gets_no_copy_of_pinned_memory_and_the_parent_goes_on() {
+    let pool = pool();
+    let child_has_the_pool = || {
+        let (start, mut status) = (pool.store().base().as_ptr(), 0);
+        // SAFETY: the child makes two system calls, neither of which touches memory.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(libc::msync(start.cast(), 1, libc::MS_ASYNC)),
+                child => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+            }
+        }
+        status == 0
+    };
+    let [first, mut second] = [0, 2].map(|port| Loopback::open(device(port), &pool));
+    drop(first);
+    assert!(!child_has_the_pool());
+    second.assert_works();
+    drop(second);
+    assert!(child_has_the_pool());
 }

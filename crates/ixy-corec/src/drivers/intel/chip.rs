@@ -1,5 +1,8 @@
 //! What a chip's driver does for the port that is built on it.
 
+use std::time::Duration;
+
+use super::vector::VectorControl;
 use crate::port::{TxBackend, cause};
 use crate::{Drops, FlowRule, Link, MacAddress, PortConfig, Result, Rss};
 
@@ -49,6 +52,16 @@ pub(crate) struct ChipCounters {
     pub rx_dropped: Drops,
     /// Frames whose descriptor was completed although they did not leave.
     pub tx_dropped: Drops,
+}
+
+/// How a receive queue's next write-back is made to raise its vector, once. An earlier write-back
+/// may do so too.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Arm {
+    /// By a store of this value in this register, at any time.
+    Store { register: u32, value: u32 },
+    /// By keeping the vector enabled, which a queue that is polled needs as well.
+    Vector(VectorControl),
 }
 
 /// [`ChipCounters`] as a driver adds them up.
@@ -101,24 +114,27 @@ pub(crate) trait Chip: Send {
     fn rx_tail(&self, queue: usize) -> u32;
     fn tx_tail(&self, queue: usize) -> u32;
 
-    /// A register and a value to store in it after each poll of the queue that finds nothing.
-    fn idle_store(&self, queue: usize) -> Option<(u32, u32)>;
+    /// The index of the first descriptor that the chip has not sent, if it has a register for that
+    /// which Intel's drivers trust.
+    fn tx_head(&mut self, queue: usize) -> Option<usize>;
 
-    /// The index of the first descriptor that the chip has not sent.
-    fn tx_head(&mut self, queue: usize) -> Result<usize>;
+    /// Whether frames that are queued when the link goes down can stay there for good.
+    fn strands_frames(&self) -> bool;
 
-    /// A register and a value whose store makes the queue's next write-back raise its vector, once.
-    /// An earlier write-back may do so too.
-    fn arm_store(&self, queue: usize) -> (u32, u32);
+    fn arm(&self, queue: usize) -> Arm;
 
-    /// Handles pending events and enables vector 0 again. An error fails the port.
-    fn service(&mut self) -> Result<()>;
+    /// Handles pending events, tries again what has failed, and enables vector 0 again. It also
+    /// reads the counters, and is called often enough to catch every wrap. An error asks for a reset.
+    fn service(&mut self, now: Duration) -> Result<()>;
+
+    /// How many troubles the driver has got by without a reset.
+    fn warnings(&self) -> u64;
 
     /// Known once the chip has been started.
     fn mac_address(&self) -> MacAddress;
     fn link(&mut self) -> Result<Link>;
 
-    /// Also works on a stopped chip. The port calls it often enough to catch every wrap.
+    /// Also works on a stopped chip.
     fn counters(&mut self) -> Result<ChipCounters>;
 
     fn set_filters(&mut self, promiscuous: bool, addresses: &[MacAddress]) -> Result<()>;

@@ -6,13 +6,11 @@ use std::time::Duration;
 use super::arming::Arming;
 use super::gate::Keeper;
 use super::lifecycle::Hardware;
+use super::recovery::{MOST_RESETS, Recovery};
 use crate::buffer::Entry;
 use crate::bus::Mapping;
-use crate::port::{Bell, Driver, Filters, PortState};
+use crate::port::{Bell, Driver, Filters, PortState, cause};
 use crate::{Counters, Error, ErrorKind, FlowRule, Result, Rss};
-
-/// How long a frame may wait on a link that is up; Linux's drivers allow the same.
-const TX_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(super) struct Nic {
     pub state: Arc<PortState>,
@@ -20,6 +18,8 @@ pub(super) struct Nic {
     pub events: Bell,
     pub arming: Arc<Arming>,
     pub hardware: Hardware,
+    pub recovery: Recovery,
+    pub has_stopped_receiving: bool,
     /// Dropped after the hardware has been stopped.
     pub _pool: Mapping,
 }
@@ -29,23 +29,46 @@ impl Nic {
         self.hardware.start()?;
         self.state.set_mac_address(self.hardware.chip.mac_address());
         self.arming.resume();
+        self.recovery.note_start();
         Ok(())
     }
 
-    fn check_transmit_progress(&mut self) -> Result<()> {
+    /// Returns whether a lost link has stranded frames. An error is a fault of the chip.
+    fn look_for_faults(&mut self, now: Duration) -> Result<bool> {
+        self.hardware.chip.service(now)?;
+        self.arming.rouse_vectors();
+        self.read_link()?;
+
         let Hardware { device, chip, positions, .. } = &mut self.hardware;
-        if !self.state.link().up {
+        let is_up = self.state.link().up;
+        if chip.strands_frames() {
+            self.recovery.note_link(is_up, now);
+        }
+        if !is_up || device.is_wire_blocked() {
             positions.forget_waits();
         }
-        let now = device.manual_clock().unwrap_or_else(|| Duration::from_nanos(Entry::now()));
-        match positions.longest_wait(&mut **chip, now) {
-            Some((queue, wait)) if wait >= TX_DEADLINE => {
-                let cause = format!("transmit queue {queue} has sent nothing for {TX_DEADLINE:?}");
-                Err(Error::new(ErrorKind::DeviceFault, &self.state.name, cause)
-                    .with_remedy("reset the port"))
-            }
-            _ => Ok(()),
+        let Some((queue, wait)) = positions.longest_wait(&mut **chip, now) else {
+            return Ok(false);
+        };
+        if self.recovery.is_stranded(wait) {
+            return Ok(true);
         }
+        let fault = |cause| Err(Error::new(ErrorKind::DeviceFault, &self.state.name, cause));
+        Recovery::complaint(queue, wait).map_or(Ok(false), fault)
+    }
+
+    /// Resets the chip under the queues, which meanwhile find it empty or full.
+    fn recover(&mut self, tx_cause: &'static str) -> Result<()> {
+        self.arming.suspend();
+        // A chip that would not stop has been reset from outside. Otherwise the start fails too.
+        let _ = self.hardware.stop_counting_as(tx_cause, false);
+        self.start()?;
+        self.recovery.count += 1;
+        if self.has_stopped_receiving {
+            self.hardware.chip.stop_receiving()?;
+        }
+        self.state.recover();
+        self.read_link()
     }
 }
 
@@ -59,12 +82,32 @@ impl Driver for Nic {
         if self.state.health.check().is_err() {
             return Ok(());
         }
-        self.hardware.device.check()?;
-        self.hardware.chip.service()?;
-        // Reading the counters this often catches every wrap.
-        self.hardware.chip.counters()?;
-        self.read_link()?;
-        self.check_transmit_progress()
+        if let Err(error) = self.hardware.device.check() {
+            // No reset would help. The queues learn why before they find themselves shut out.
+            self.state.fail(error.clone());
+            self.arming.suspend();
+            return self.hardware.stop(false).and(Err(error));
+        }
+        let clock = self.hardware.device.manual_clock();
+        let now = clock.unwrap_or_else(|| Duration::from_nanos(Entry::now()));
+        match self.look_for_faults(now) {
+            Err(fault) if matches!(fault.kind(), ErrorKind::DeviceFault | ErrorKind::TimedOut) => {
+                if !self.recovery.admit(now) {
+                    let remedy = format!("{MOST_RESETS} resets have not helped; check the card");
+                    return Err(fault.with_remedy(remedy));
+                }
+                tracing::warn!("{}", fault.with_remedy("resetting the chip"));
+                self.recover(cause::TX_STOPPED)
+            }
+            Ok(true) => {
+                tracing::info!(
+                    "{}: resetting the chip, to free frames that the lost link has stranded",
+                    self.state.name
+                );
+                self.recover(cause::TX_LINK_DOWN)
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     fn read_link(&mut self) -> Result<()> {
@@ -73,7 +116,8 @@ impl Driver for Nic {
 
     fn counters(&mut self) -> Counters {
         let Hardware { chip, rings, positions, .. } = &mut self.hardware;
-        positions.count(&self.state, &mut **chip, &rings.rx, rings.has_dma)
+        let counters = positions.count(&self.state, &mut **chip, &rings.rx, rings.has_dma);
+        Counters { recoveries: self.recovery.count, device_warnings: chip.warnings(), ..counters }
     }
 
     fn set_filters(&mut self, filters: &Filters) -> Result<()> {
@@ -85,6 +129,7 @@ impl Driver for Nic {
     }
 
     fn stop_receiving(&mut self) -> Result<()> {
+        self.has_stopped_receiving = true;
         self.hardware.chip.stop_receiving()
     }
 
@@ -100,7 +145,8 @@ impl Driver for Nic {
 
     fn restart(&mut self) -> Result<()> {
         self.arming.suspend();
-        self.hardware.positions.forget_waits();
+        self.recovery.forgive();
+        self.has_stopped_receiving = false;
         self.start().map(|()| self.state.recover())
     }
 

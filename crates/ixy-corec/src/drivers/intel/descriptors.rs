@@ -37,6 +37,12 @@ impl Doorbell {
         // SAFETY: the device is alive, and shared, so it cannot have withdrawn the register.
         unsafe { self.register.as_ref() }.store(value, Ordering::Release);
     }
+
+    /// Reads the register, which on a card takes a round trip over PCIe.
+    pub fn read(&self) -> u32 {
+        // SAFETY: as in `ring`.
+        unsafe { self.register.as_ref() }.load(Ordering::Acquire)
+    }
 }
 
 /// What the rings of one port share.
@@ -56,7 +62,7 @@ struct ShadowBlock {
 }
 
 pub(super) struct Descriptors {
-    memory: DmaMemory,
+    pub memory: DmaMemory,
     /// The buffer in each slot. Only the slot's present owner touches its entry.
     shadow: Box<[ShadowBlock]>,
     pub tail: Doorbell,

@@ -88,13 +88,18 @@ impl Hardware {
 
     /// Shuts the queues out, ends DMA, and counts what was left in the rings.
     pub fn stop(&mut self, drain: bool) -> Result<()> {
+        self.stop_counting_as(cause::TX_STOPPED, drain)
+    }
+
+    /// Like [`stop`](Self::stop), with another cause for the frames that were not sent.
+    pub fn stop_counting_as(&mut self, tx_cause: &'static str, drain: bool) -> Result<()> {
         let was_running = self.is_running() && self.rings.has_dma;
         let closed = self.shut_queues_out()?;
         if was_running && drain {
             self.drain();
         }
         let heads: Vec<_> = (0..self.rings.tx.len())
-            .map(|queue| was_running.then(|| self.chip.tx_head(queue).ok()).flatten())
+            .map(|queue| was_running.then(|| self.chip.tx_head(queue)).flatten())
             .collect();
         let outcome = if self.rings.has_dma { self.end_dma() } else { Ok(()) };
         if self.rings.has_dma {
@@ -114,8 +119,9 @@ impl Hardware {
                 self.rings.has_dma = true;
                 return Err(self.stuck_worker());
             };
-            self.port.drop_tx(cause::TX_STOPPED, unsent);
+            self.port.drop_tx(tx_cause, unsent);
         }
+        self.positions.note_empty_rings();
         outcome
     }
 

@@ -14,10 +14,12 @@ mod open;
 mod path;
 mod positions;
 mod queues;
+mod recovery;
 mod registers;
 mod rx;
 mod tx;
 mod tx_care;
 mod tx_offload;
+mod vector;
 
 pub(super) use open::{identify, open};

@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::arming::Arming;
 use super::chip::{Chip, Setup};
 use super::control::Nic;
-use super::descriptors::{Backing, Doorbell};
+use super::descriptors::Backing;
 use super::format::{Format, I40e, Ixgbe};
 use super::lifecycle::{Hardware, Rings};
 use super::positions::Positions;
-use super::queues::{Nudge, Queues};
+use super::queues::Queues;
+use super::recovery::Recovery;
 use super::rx::RxRing;
 use super::tx::TxRing;
 use super::{gate, i40e, ixgbe};
@@ -70,10 +71,10 @@ fn assemble<F: Format>(
         .map(|queue| TxRing::new(backing, config.tx_ring_size, chip.tx_tail(queue)))
         .collect::<Result<Vec<_>>>()?;
 
-    let positions = Positions::new(&config, tx.iter().map(|ring| ring.progress.clone()));
+    let positions = Positions::new(&config, &tx, F::TX_DONE);
     let filters = Filters { promiscuous: config.promiscuous, addresses: Vec::new() };
-    let arm_stores = (0..config.rx_queues).map(|queue| chip.arm_store(queue)).collect();
-    let arming = Arc::new(Arming::new(device.clone(), arm_stores));
+    let arms = (0..config.rx_queues).map(|queue| chip.arm(queue));
+    let arming = Arc::new(Arming::new(&device, arms, config.first_id)?);
     let setup = Setup {
         config,
         rx_rings: rx.iter().map(|ring| ring.slots.layout()).collect(),
@@ -100,18 +101,14 @@ fn assemble<F: Format>(
         events: events.into(),
         arming: arming.clone(),
         hardware,
+        recovery: Recovery::default(),
+        has_stopped_receiving: false,
         _pool: mapping,
     };
     nic.start()?;
 
     let chip = &nic.hardware.chip;
-    let nudge = |queue| {
-        let Some((offset, value)) = chip.idle_store(queue) else { return Ok(None) };
-        Ok(Some(Nudge::new(Doorbell::new(&device, offset)?, value, !by_hand)))
-    };
-    let rx = rx.into_iter().enumerate().map(|(queue, ring)| Ok((ring, nudge(queue)?)));
-    let queues =
-        Queues { port: state.clone(), arming, rx: rx.collect::<Result<_>>()?, tx: holders };
+    let queues = Queues { port: state.clone(), arming, rx, tx: holders };
     let (rx, tx) = queues.into_backends::<F>(simd);
     let tx = tx.into_iter().enumerate().map(|(number, queue)| chip.wrap_tx_queue(number, queue));
     let tx = tx.collect();

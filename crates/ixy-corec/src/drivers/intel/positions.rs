@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::chip::{Chip, ChipCounters};
 use super::rx::RxRing;
-use super::tx::Progress;
+use super::tx::{Progress, TxRing};
+use crate::bus::DmaMemory;
 use crate::port::PortState;
 use crate::{Counters, PortConfig};
 
@@ -15,6 +16,8 @@ pub(super) struct Positions {
     origins: Vec<u64>,
     tx: Vec<Transmit>,
     tx_ring_size: u64,
+    /// The chip's mark on a sent descriptor.
+    tx_done: u64,
     chip: ChipCounters,
     /// A reading beside running queues can come out low, and must not be seen to fall.
     last: Counters,
@@ -22,15 +25,25 @@ pub(super) struct Positions {
 
 struct Transmit {
     progress: Arc<Progress>,
+    descriptors: DmaMemory,
+    /// The slots before this one are known to be done with.
+    done_until: u64,
     /// The oldest unsent slot, and since when it has been that.
     waiting: Option<(u64, Duration)>,
 }
 
 impl Positions {
-    pub fn new(config: &PortConfig, tx: impl IntoIterator<Item = Arc<Progress>>) -> Self {
+    pub fn new(config: &PortConfig, tx: &[TxRing], tx_done: u64) -> Self {
+        let transmit = |ring: &TxRing| Transmit {
+            progress: ring.progress.clone(),
+            descriptors: ring.slots.memory.clone(),
+            done_until: 0,
+            waiting: None,
+        };
         Self {
             origins: vec![config.first_id; config.rx_queues],
-            tx: tx.into_iter().map(|progress| Transmit { progress, waiting: None }).collect(),
+            tx: tx.iter().map(transmit).collect(),
+            tx_done,
             tx_ring_size: config.tx_ring_size as u64,
             chip: ChipCounters::default(),
             last: Counters {
@@ -46,17 +59,38 @@ impl Positions {
         self.origins[queue] = self.origins[queue].wrapping_add(ids);
     }
 
-    /// The slots that are queued, and the first that the chip has not sent. The second is unknown
-    /// if the queue moved meanwhile, since a head register tells no laps apart.
-    fn position(&self, queue: usize, chip: &mut dyn Chip) -> (u64, Option<u64>) {
-        let counter = &self.tx[queue].progress.queued;
-        let queued = counter.load(Acquire);
-        let head = chip.tx_head(queue).ok().filter(|_| counter.load(Acquire) == queued);
-        let behind = head.map(|head| queued.wrapping_sub(head as u64) % self.tx_ring_size);
-        (queued, behind.map(|behind| queued.saturating_sub(behind)))
+    /// A stop has emptied the transmit rings.
+    pub fn note_empty_rings(&mut self) {
+        for tx in &mut self.tx {
+            (tx.done_until, tx.waiting) = (tx.progress.queued.load(Acquire), None);
+        }
     }
 
-    pub fn has_unsent(&self, queue: usize, chip: &mut dyn Chip) -> bool {
+    /// The slots that are queued, and the first that the chip has not sent. The second is unknown
+    /// if the queue moved meanwhile, since a head register tells no laps apart.
+    fn position(&mut self, queue: usize, chip: &mut dyn Chip) -> (u64, Option<u64>) {
+        let queued = self.tx[queue].progress.queued.load(Acquire);
+        let Some(head) = chip.tx_head(queue) else {
+            return (queued, Some(self.first_not_done(queue, queued)));
+        };
+        let behind = queued.wrapping_sub(head as u64) % self.tx_ring_size;
+        let has_moved = self.tx[queue].progress.queued.load(Acquire) != queued;
+        (queued, (!has_moved).then(|| queued.saturating_sub(behind)))
+    }
+
+    /// Goes by the newest descriptor that the chip has marked. The last slot of each send asks for
+    /// that mark, so this is exact on a quiet queue, and never too high.
+    fn first_not_done(&mut self, queue: usize, queued: u64) -> u64 {
+        let (tx, size, done) = (&mut self.tx[queue], self.tx_ring_size, self.tx_done);
+        let oldest = tx.done_until.max(queued.saturating_sub(size - 1));
+        let words = tx.descriptors.words();
+        let is_done =
+            |slot: &u64| words[(slot % size) as usize * 2 + 1].load(Acquire) & done == done;
+        tx.done_until = (oldest..queued).rfind(is_done).map_or(oldest, |slot| slot + 1);
+        tx.done_until
+    }
+
+    pub fn has_unsent(&mut self, queue: usize, chip: &mut dyn Chip) -> bool {
         let (queued, sent) = self.position(queue, chip);
         sent.is_some_and(|sent| sent != queued)
     }
@@ -125,8 +159,8 @@ impl Positions {
     }
 
     /// A lower bound on the frames that the chip is done with, which is exact on a quiet queue.
-    fn sent(&self, queue: usize, chip: &mut dyn Chip, has_dma: bool) -> u64 {
-        let progress = &self.tx[queue].progress;
+    fn sent(&mut self, queue: usize, chip: &mut dyn Chip, has_dma: bool) -> u64 {
+        let progress = self.tx[queue].progress.clone();
         let slots = if has_dma {
             let (queued, sent) = self.position(queue, chip);
             sent.unwrap_or(queued.saturating_sub(self.tx_ring_size))

@@ -4,13 +4,8 @@
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
-use crossbeam_utils::CachePadded;
 
 use super::arming::Arming;
-use super::descriptors::Doorbell;
 use super::format::Format;
 use super::gate::Holder;
 #[cfg(target_arch = "x86_64")]
@@ -18,7 +13,7 @@ use super::path::{Avx2, Avx512};
 use super::path::{Path, Portable};
 use super::rx::RxRing;
 use super::tx::TxRing;
-use crate::buffer::Entry;
+use super::vector::Vector;
 use crate::port::{Bell, PortState, RxBackend, TxBackend};
 use crate::{Batch, Result, Simd};
 
@@ -26,7 +21,7 @@ use crate::{Batch, Result, Simd};
 pub(super) struct Queues {
     pub port: Arc<PortState>,
     pub arming: Arc<Arming>,
-    pub rx: Vec<(Arc<RxRing>, Option<Nudge>)>,
+    pub rx: Vec<Arc<RxRing>>,
     pub tx: Vec<Holder<TxRing>>,
 }
 
@@ -47,9 +42,10 @@ impl Queues {
 
     fn on_path<F: Format, P: Entered>(self) -> Backends {
         let Self { port, arming, rx, tx } = self;
-        let rx = rx.into_iter().enumerate().map(|(queue, (ring, nudge))| {
+        let rx = rx.into_iter().enumerate().map(|(queue, ring)| {
+            let vector = arming.vector(queue).cloned();
             let receiver =
-                Receiver { ring, nudge, queue, port: port.clone(), arming: arming.clone() };
+                Receiver { ring, vector, queue, port: port.clone(), arming: arming.clone() };
             Arc::new(OnPath::<_, F, P>(receiver, PhantomData)) as Arc<dyn RxBackend>
         });
         let tx = tx.into_iter().map(|ring| {
@@ -60,38 +56,9 @@ impl Queues {
     }
 }
 
-/// The store that an idle X710 needs, to write back a last few descriptors.
-pub(super) struct Nudge {
-    doorbell: Doorbell,
-    value: u32,
-    /// When the next store is due. A model that is stepped by hand gets one on every empty poll.
-    due: Option<Box<CachePadded<AtomicU64>>>,
-}
-
-impl Nudge {
-    /// Keeps a spinning poller from flooding the bus.
-    const INTERVAL_NS: u64 = 8_000;
-
-    pub fn new(doorbell: Doorbell, value: u32, paced: bool) -> Self {
-        Self { doorbell, value, due: paced.then(Box::default) }
-    }
-
-    #[inline(never)]
-    fn give(&self) {
-        if let Some(due) = &self.due {
-            let now = Entry::now();
-            if now < due.load(Relaxed) {
-                return;
-            }
-            due.store(now + Self::INTERVAL_NS, Relaxed);
-        }
-        self.doorbell.ring(self.value);
-    }
-}
-
 struct Receiver {
     ring: Arc<RxRing>,
-    nudge: Option<Nudge>,
+    vector: Option<Arc<Vector>>,
     queue: usize,
     port: Arc<PortState>,
     arming: Arc<Arming>,
@@ -155,15 +122,25 @@ impl Receiver {
     #[inline(always)]
     fn found_nothing(&self) -> Result<usize> {
         self.port.health.check()?;
-        if let Some(nudge) = &self.nudge {
-            nudge.give();
+        match &self.vector {
+            Some(vector) if !vector.is_at_rest(self.ring.ring.next_id()) => self.tend(vector),
+            _ => Ok(0),
         }
+    }
+
+    /// It returns the poll's result, so that the poll needs no stack frame to call it.
+    #[inline(never)]
+    fn tend(&self, vector: &Vector) -> Result<usize> {
+        vector.look(self.ring.ring.next_id());
         Ok(0)
     }
 }
 
 impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
     fn recv(&self, batch: &mut Batch) -> Result<usize> {
+        if !self.0.ring.has_waiting(1) {
+            return self.0.found_nothing();
+        }
         // SAFETY: the path was chosen for this processor, and `RxQueue` has checked the pool.
         unsafe {
             // A few frames are not worth setting the vector registers up for.

@@ -3,15 +3,15 @@
 
 use std::marker::PhantomData;
 use std::slice;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
 use super::descriptors::{Backing, Descriptors};
 use super::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
 use super::path::{Path, RX_MIN_LEN, Refill};
-use crate::buffer::{BLOCK, Entry, status};
+use crate::buffer::{BLOCK, Columns, Entry, status};
 use crate::bus::barrier;
 use crate::port::cause;
 use crate::ring::{Closed, HandBack, Ring, Slots};
@@ -22,6 +22,11 @@ pub(super) struct RxRing {
     pub ring: Ring,
     pub slots: Descriptors,
     timestamps: bool,
+    /// Whether claims take a [second look](Self::look_again): for timestamps, or because the chip
+    /// has spread a frame over several buffers, which the frame limit should have prevented.
+    looks_again: AtomicBool,
+    /// The id of a slot that holds more of such a frame.
+    continued_at: AtomicU64,
     /// The slots whose frames were dropped, counted before their claim is released.
     pub dropped: CachePadded<AtomicU64>,
 }
@@ -44,7 +49,14 @@ impl RxRing {
         unsafe { slots.shadow(0).copy_from(buffers.as_ptr(), size) };
         // A doorbell is dear on PCIe, and the X710 takes its tail in eights.
         let ring = Ring::new(size, BLOCK.min(size / 4), config.first_id);
-        Ok(Self { ring, slots, timestamps: config.timestamps, dropped: CachePadded::default() })
+        Ok(Self {
+            ring,
+            slots,
+            timestamps: config.timestamps,
+            looks_again: config.timestamps.into(),
+            continued_at: config.first_id.wrapping_sub(1).into(),
+            dropped: CachePadded::default(),
+        })
     }
 
     /// Returns how many frames were added, or `None` if nothing was claimed.
@@ -111,6 +123,17 @@ impl RxRing {
         in_hand
     }
 
+    /// Notes the time of arrival, and returns whether the rows begin in the middle of a frame.
+    #[inline(never)]
+    fn look_again(&self, columns: &mut Columns, rows: std::ops::Range<usize>) -> bool {
+        let first_id = columns.notes.id[rows.start];
+        if self.timestamps {
+            columns.notes.arrival[rows.clone()].fill(Entry::now());
+            columns.notes.status[rows].iter_mut().for_each(|bits| *bits |= status::HAS_ARRIVAL);
+        }
+        self.continued_at.load(Relaxed) == first_id
+    }
+
     /// Keeps those of the `count` rows after the batch's end that hold a good frame.
     ///
     /// # Safety
@@ -120,23 +143,32 @@ impl RxRing {
     #[inline(never)]
     unsafe fn adopt_good_rows(&self, batch: &mut Batch, count: usize, errors: u32) {
         let store = self.slots.pool.store();
+        let first_id = batch.columns().notes.id[batch.len()];
+        let mut is_later_part = self.continued_at.load(Relaxed) == first_id;
         for row in batch.len()..batch.len() + count {
             let entry = batch.columns().get(row);
             let len = entry.len as usize;
+            let goes_on = entry.status & RX_END_OF_PACKET == 0 && len == store.device_len();
             let sound = entry.status & (RX_END_OF_PACKET | errors) == RX_END_OF_PACKET
                 && (RX_MIN_LEN as usize..=store.device_len()).contains(&len);
             // SAFETY: the buffer is ours, and a sound length lies within it.
             unsafe {
                 let start = store.base().as_ptr().add(entry.start as usize);
-                if sound && store.within_mtu(slice::from_raw_parts(start, len)) {
+                if sound && !is_later_part && store.within_mtu(slice::from_raw_parts(start, len)) {
                     batch.adopt(entry);
                 } else {
-                    let cause = if sound { cause::RX_OVERSIZE } else { cause::RX_BAD_DESCRIPTOR };
-                    self.slots.port.drop_rx(cause, 1);
+                    let is_long = sound || goes_on;
+                    let cause = if is_long { cause::RX_OVERSIZE } else { cause::RX_BAD_DESCRIPTOR };
+                    self.slots.port.drop_rx(cause, (!is_later_part).into());
                     self.dropped.fetch_add(1, Relaxed);
                     batch.cache().give_one(entry.buffer);
                 }
             }
+            is_later_part = goes_on;
+        }
+        if is_later_part {
+            self.continued_at.store(first_id.wrapping_add(count as u64), Relaxed);
+            self.looks_again.store(true, Relaxed);
         }
     }
 }
@@ -181,9 +213,9 @@ impl<F: Format, P: Path> Slots for Access<'_, F, P> {
         unsafe {
             let (columns, cache) = self.batch.parts_mut();
             let refill = Refill { buffers: cache.take(count).as_ptr(), first_id };
-            let suspect = P::take::<F>(self.rx.slots.run(index, columns, row, count), refill);
-            if self.rx.timestamps {
-                stamp(columns, row..row + count);
+            let mut suspect = P::take::<F>(self.rx.slots.run(index, columns, row, count), refill);
+            if self.rx.looks_again.load(Relaxed) {
+                suspect |= self.rx.look_again(columns, row..row + count);
             }
             if suspect {
                 self.rx.adopt_good_rows(self.batch, count, F::RX_ERRORS);
@@ -199,10 +231,4 @@ impl<F, P> HandBack for Access<'_, F, P> {
     fn hand_back(&mut self, _from: u64, to: u64) {
         self.rx.slots.tail.ring(self.rx.ring.tail(to) as u32);
     }
-}
-
-#[inline(never)]
-fn stamp(columns: &mut crate::buffer::Columns, rows: std::ops::Range<usize>) {
-    columns.notes.arrival[rows.clone()].fill(Entry::now());
-    columns.notes.status[rows].iter_mut().for_each(|bits| *bits |= status::HAS_ARRIVAL);
 }

@@ -13,8 +13,11 @@ const EVENTS: usize = 1;
 const SLOTS: usize = 32;
 /// Twice what Intel's drivers allow.
 const COMMAND_LIMIT: Duration = millis(500);
-/// How long the firmware may keep saying that it is busy (`i40e_aq_get_phy_capabilities`).
-const BUSY_LIMIT: Duration = millis(500);
+/// How long the firmware may keep saying that it is busy, as it does for a second after a change to
+/// the PHY (`i40e_force_link_state`), and how long a command waits for an overdue one before it.
+const BUSY_LIMIT: Duration = millis(2000);
+/// How often a command is sent that fails for no lasting reason.
+const ATTEMPTS: usize = 3;
 const GREETINGS: usize = 5;
 /// Linux warns outside this range of minor versions, and refuses any other major one.
 const API_MAJOR: u16 = 1;
@@ -34,14 +37,26 @@ pub struct Admin {
     next_command: usize,
     next_event: usize,
     version: Option<Version>,
-    /// Not before a start, and not after a command that went unanswered.
+    /// Whether the rings are on.
     usable: bool,
+    /// A command whose answer is still to come. It could land in the buffer, so no other is sent.
+    overdue: Option<Opcode>,
+    pub warnings: u64,
 }
 
 impl Admin {
     pub fn new(registers: Registers) -> Result<Self> {
         let memory = DmaMemory::new(registers.device(), MEMORY_LEN)?;
-        Ok(Self { registers, memory, next_command: 0, next_event: 0, version: None, usable: false })
+        Ok(Self {
+            registers,
+            memory,
+            next_command: 0,
+            next_event: 0,
+            version: None,
+            usable: false,
+            overdue: None,
+            warnings: 0,
+        })
     }
 
     /// From `i40e_init_adminq`, which also tries again: the firmware may still be starting.
@@ -78,7 +93,7 @@ impl Admin {
 
     /// From `i40e_config_asq_regs` and `i40e_config_arq_regs`.
     fn enable_rings(&mut self) -> Result<()> {
-        (self.next_command, self.next_event) = (0, 0);
+        (self.next_command, self.next_event, self.overdue) = (0, 0, None);
         (0..SLOTS).for_each(|slot| self.offer_event_slot(slot));
         let registers = &self.registers;
         for ring in [COMMANDS, EVENTS] {
@@ -99,7 +114,7 @@ impl Admin {
     /// From `i40e_shutdown_adminq`. The rings are off afterwards, whatever the firmware answers.
     pub fn stop(&mut self) {
         const UNLOADING: u32 = 1;
-        if self.usable {
+        if self.is_ready().unwrap_or(false) {
             self.advise(&Command::new(Opcode::SHUT_DOWN).with_u32(0, UNLOADING)).ok();
         }
         self.disable_rings();
@@ -123,6 +138,25 @@ impl Admin {
         self.usable
     }
 
+    /// Whether a command could be sent without waiting.
+    pub fn is_ready(&mut self) -> Result<bool> {
+        if self.usable && self.overdue.is_some() && self.is_answered()? {
+            self.overdue = None;
+        }
+        Ok(self.usable && self.overdue.is_none())
+    }
+
+    /// The head is a surer sign than the descriptor's done flag (`i40e_asq_done`).
+    fn is_answered(&self) -> Result<bool> {
+        Ok(self.registers.read(pf_aqh(COMMANDS))? == self.next_command as u32)
+    }
+
+    /// Logs and counts a trouble that the port gets by.
+    pub fn warn(&mut self, trouble: impl std::fmt::Display) {
+        self.warnings += 1;
+        tracing::warn!(port = self.registers.name(), "{trouble}");
+    }
+
     pub fn has_api(&self, minor: u16) -> bool {
         self.version.is_some_and(|version| version.api >= (API_MAJOR, minor))
     }
@@ -144,56 +178,82 @@ impl Admin {
         Err(self.complaint(format_args!("refused {} with {}", command.opcode, reply.status)))
     }
 
+    /// Runs a command that the port can do without, and returns its reply. A refusal, unless it is
+    /// `harmless`, is a warning.
+    pub fn request(&mut self, command: &Command, harmless: Status) -> Result<Option<Reply>> {
+        let reply = self.attempt(command)?;
+        if reply.status != Status::OK && reply.status != harmless {
+            self.warn(format!(
+                "{} refused {} with {}",
+                self.firmware(),
+                command.opcode,
+                reply.status
+            ));
+        }
+        Ok((reply.status == Status::OK).then_some(reply))
+    }
+
     /// Runs a command and parses its reply.
     pub fn ask<T>(&mut self, command: &Command, parse: fn(&Reply) -> Option<T>) -> Result<T> {
         parse(&self.run(command)?).ok_or_else(|| self.nonsense(command.opcode))
     }
 
-    /// Runs a command that the port can do without; a refusal is a warning.
-    pub fn advise(&mut self, command: &Command) -> Result<()> {
-        let status = self.attempt(command)?.status;
-        if status != Status::OK {
-            let (port, firmware) = (self.registers.name(), self.firmware());
-            tracing::warn!(port, "{firmware} refused {} with {status}", command.opcode);
-        }
-        Ok(())
+    /// Like [`request`](Self::request), and returns whether the firmware has obeyed.
+    pub fn advise(&mut self, command: &Command) -> Result<bool> {
+        self.request(command, Status::OK).map(|reply| reply.is_some())
     }
 
     /// Returns the firmware's last word on a command, whatever its status.
     pub fn attempt(&mut self, command: &Command) -> Result<Reply> {
         let mut reply = None;
         self.registers.clone().poll(BUSY_LIMIT, || {
-            let status = reply.insert(self.exchange(command)?).status;
+            let status = reply.insert(self.attempt_briefly(command)?).status;
             Ok(status != Status::EAGAIN && status != Status::EBUSY)
         })?;
         Ok(reply.expect("a poll tries at least once"))
     }
 
+    /// Like [`attempt`](Self::attempt), without waiting for firmware that says that it is busy.
+    pub fn attempt_briefly(&mut self, command: &Command) -> Result<Reply> {
+        for _ in 1..ATTEMPTS {
+            let reply = self.exchange(command)?;
+            if reply.status != Status::EIO {
+                return Ok(reply);
+            }
+        }
+        self.exchange(command)
+    }
+
+    /// Waits until the firmware has answered the command that it was last given.
+    fn await_answer(&mut self, limit: Duration) -> Result<()> {
+        let Some(opcode) = self.overdue else { return Ok(()) };
+        if !self.registers.poll(limit, || self.is_answered())? {
+            self.check_rings()?;
+            let event = format_args!("{} to answer {opcode}", self.firmware());
+            return Err(self.registers.timed_out(limit, event));
+        }
+        self.overdue = None;
+        Ok(())
+    }
+
     /// From `i40e_asq_send_command_exec`.
     fn exchange(&mut self, command: &Command) -> Result<Reply> {
-        let registers = &self.registers;
-        // A late answer to an earlier command could still land in the buffer.
-        if !std::mem::take(&mut self.usable) {
-            registers.flush()?;
-            return Err(registers.fault("the admin queue has stopped"));
+        if !self.usable {
+            self.registers.flush()?;
+            return Err(self.registers.fault("the admin queue has stopped"));
         }
+        self.await_answer(BUSY_LIMIT)?;
         let slot = slot_offset(COMMANDS, self.next_command);
         let mut descriptor = command.descriptor(self.memory.address() + COMMAND_BUFFER as u64);
         self.memory.write(COMMAND_BUFFER, &command.buffer);
         self.memory.write(slot, &descriptor);
         self.next_command = (self.next_command + 1) % SLOTS;
-        let tail = self.next_command as u32;
-        registers.write(pf_aqt(COMMANDS), tail);
-        // The head is a surer sign than the descriptor's done flag (`i40e_asq_done`).
-        if !registers.poll(COMMAND_LIMIT, || Ok(registers.read(pf_aqh(COMMANDS))? == tail))? {
-            self.check_rings()?;
-            let event = format_args!("{} to answer {}", self.firmware(), command.opcode);
-            return Err(registers.timed_out(COMMAND_LIMIT, event));
-        }
+        self.registers.write(pf_aqt(COMMANDS), self.next_command as u32);
+        self.overdue = Some(command.opcode);
+        self.await_answer(COMMAND_LIMIT)?;
         let mut buffer = command.buffer.clone();
         self.memory.read(slot, &mut descriptor);
         self.memory.read(COMMAND_BUFFER, &mut buffer);
-        self.usable = true;
         let reply = Reply::parse(&descriptor, buffer);
         if reply.opcode == command.opcode.0 {
             Ok(reply)
@@ -202,7 +262,6 @@ impl Admin {
         }
     }
 
-    /// From `i40e_clean_adminq_subtask`.
     /// Fails if a reset has disabled the rings since the start (`i40e_check_asq_alive`).
     pub fn check_alive(&self) -> Result<()> {
         if self.registers.any(pf_aqlen(COMMANDS), AQLEN_ENABLE)? {
@@ -211,6 +270,7 @@ impl Admin {
         Err(self.registers.fault("the card was reset from outside"))
     }
 
+    /// From `i40e_clean_adminq_subtask`.
     fn check_rings(&self) -> Result<()> {
         self.check_alive()?;
         for ring in [COMMANDS, EVENTS] {
@@ -252,22 +312,24 @@ impl Admin {
         self.memory.write(slot_offset(EVENTS, slot), &Command::event_slot().descriptor(buffer));
     }
 
-    /// Registers that the firmware also uses go through it (`i40e_read_rx_ctl`).
+    /// Registers that the firmware also uses go through it, if it will (`i40e_read_rx_ctl`).
     pub fn read_rx_control(&mut self, offset: u32) -> Result<u32> {
-        if !self.has_api(5) {
-            return self.registers.read(offset);
-        }
-        self.ask(&Command::new(Opcode::READ_RX_CONTROL).with_u32(4, offset), Reply::register_value)
+        let command = Command::new(Opcode::READ_RX_CONTROL).with_u32(4, offset);
+        let reply = if self.has_api(5) { self.request(&command, Status::OK)? } else { None };
+        reply
+            .and_then(|reply| reply.register_value())
+            .map_or_else(|| self.registers.read(offset), Ok)
     }
 
-    /// From `i40e_write_rx_ctl`.
+    /// From `i40e_write_rx_ctl`. The value has reached the chip on return.
     pub fn write_rx_control(&mut self, offset: u32, value: u32) -> Result<()> {
-        if !self.has_api(5) {
-            self.registers.write(offset, value);
+        let command =
+            Command::new(Opcode::WRITE_RX_CONTROL).with_u32(4, offset).with_u32(12, value);
+        if self.has_api(5) && self.advise(&command)? {
             return Ok(());
         }
-        let command = Command::new(Opcode::WRITE_RX_CONTROL);
-        self.run(&command.with_u32(4, offset).with_u32(12, value)).map(drop)
+        self.registers.write(offset, value);
+        self.registers.flush()
     }
 
     fn nonsense(&self, opcode: Opcode) -> Error {

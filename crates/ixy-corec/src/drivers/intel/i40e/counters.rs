@@ -16,7 +16,7 @@ pub struct Totals {
     /// Good frames that the port saw.
     arrived: u64,
     /// Those that passed the address filters, whether or not a queue took them.
-    accepted: u64,
+    pub accepted: u64,
     rx_bytes_with_crc: u64,
     tx_frames: u64,
     tx_bytes_with_crc: u64,

@@ -90,7 +90,8 @@ pub fn software_reset(registers: &Registers) -> Result<()> {
 
 fn wait_for_function(registers: &Registers) -> Result<()> {
     let event = "the function's reset to end";
-    registers.wait(PFGEN_CTRL, all_clear(PFGEN_CTRL_PFSWR), millis(2000), event)
+    // i40e_pf_loop_reset
+    registers.wait(PFGEN_CTRL, all_clear(PFGEN_CTRL_PFSWR), millis(10_000), event)
 }
 
 fn wait_for_card(registers: &Registers) -> Result<()> {

@@ -2,21 +2,23 @@
 //!
 //! The chip writes receive descriptors back four at a time, or when their queue's vector fires. So
 //! every queue has a vector even when it is polled. A vector masks itself on firing; DPDK turns
-//! that off in GLINT_CTL, for all ports of the card, while here an idle poll enables it again.
+//! that off in GLINT_CTL, for all ports of the card, while here an idle poll enables it again: see
+//! [`vector`](crate::drivers::intel::vector).
 
 use super::function::Function;
 use super::regs::*;
 use crate::Result;
 use crate::drivers::intel::chip::INTERRUPT_INTERVAL_MICROS;
 use crate::drivers::intel::registers::Registers;
+use crate::drivers::intel::vector::VectorControl;
 
-/// Enables a vector and leaves its pending causes alone.
-pub const ENABLE: u32 = DYN_CTL_INTENA | DYN_CTL_KEEP_INTERVALS;
+const ENABLE: u32 = DYN_CTL_INTENA | DYN_CTL_KEEP_INTERVALS;
+const ENABLE_AND_FIRE: u32 = ENABLE | DYN_CTL_SWINT_TRIG | DYN_CTL_SWINT_AT_ONCE;
 
-const FAULTS: [(u32, &str); 4] = [
+/// The causes for which Linux resets the function.
+const FAULTS: [(u32, &str); 3] = [
     (ICR0_GRST, "the card was reset from outside"),
     (ICR0_ECC_ERR, "the chip reports an uncorrectable error in its memory"),
-    (ICR0_HMC_ERR, "the chip could not read a queue context"),
     (ICR0_PCI_EXCEPTION, "the chip reports a failed PCI transaction"),
 ];
 
@@ -51,21 +53,36 @@ pub fn disable(registers: &Registers, rx_queues: usize) {
 
 /// From `i40e_force_wb`.
 pub fn force_write_back(registers: &Registers, queue: usize) {
-    registers.write(pfint_dyn_ctln(queue), ENABLE | DYN_CTL_SWINT_TRIG | DYN_CTL_SWINT_AT_ONCE);
+    registers.write(pfint_dyn_ctln(queue), ENABLE_AND_FIRE);
 }
 
-/// Clears the causes of vector 0, and fails if one is a fault (`i40e_intr`).
-pub fn check_faults(registers: &Registers, function: &Function) -> Result<()> {
+pub fn vector_control(queue: usize) -> VectorControl {
+    VectorControl {
+        register: pfint_dyn_ctln(queue),
+        enabled_bit: DYN_CTL_INTENA,
+        enable: ENABLE,
+        enable_and_fire: ENABLE_AND_FIRE,
+    }
+}
+
+/// Clears the causes of vector 0, and fails if one is a fault (`i40e_intr`). Returns those that are
+/// only logged; if one has stopped a transmit queue, the watchdog will notice.
+pub fn take_causes(registers: &Registers, function: &Function) -> Result<Vec<String>> {
     let causes = registers.read(PFINT_ICR0)?;
     if let Some((_, fault)) = FAULTS.iter().find(|(cause, _)| causes & cause != 0) {
         return Err(registers.fault(fault));
     }
-    take_malicious_event(registers, function)?.map_or(Ok(()), |event| Err(registers.fault(event)))
+    let mut troubles = Vec::from_iter(take_malicious_event(registers, function)?);
+    if causes & ICR0_HMC_ERR != 0 {
+        let (info, data) = (registers.read(PFHMC_ERRORINFO)?, registers.read(PFHMC_ERRORDATA)?);
+        troubles.push(format!("the chip could not read a queue context ({info:#x}, {data:#x})"));
+    }
+    Ok(troubles)
 }
 
 pub fn enable_events(registers: &Registers) {
     let faults = FAULTS.iter().fold(0, |all, (cause, _)| all | cause);
-    registers.write(PFINT_ICR0_ENA, faults | ICR0_MAL_DETECT | ICR0_ADMINQ);
+    registers.write(PFINT_ICR0_ENA, faults | ICR0_HMC_ERR | ICR0_MAL_DETECT | ICR0_ADMINQ);
     registers.write(PFINT_DYN_CTL0, ENABLE);
 }
 
@@ -96,7 +113,7 @@ fn take_malicious_event(registers: &Registers, function: &Function) -> Result<Op
             let queue = queue.wrapping_sub(function.first_queue);
             what = format!("{event:#04x} on {direction} queue {queue}");
         }
-        report = Some(format!("the chip has stopped after malicious-driver event {what}"));
+        report = Some(format!("the chip reports malicious-driver event {what}"));
     }
     Ok(report)
 }

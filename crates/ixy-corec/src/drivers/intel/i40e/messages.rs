@@ -29,6 +29,7 @@ impl Opcode {
     pub const READ_ADDRESS: Self = Self(0x0107, "read MAC address");
     pub const CLEAR_PXE: Self = Self(0x0110, "clear PXE mode");
     pub const SWITCH_CONFIG: Self = Self(0x0200, "get switch configuration");
+    pub const PORT_PARAMETERS: Self = Self(0x0203, "set port parameters");
     pub const READ_RX_CONTROL: Self = Self(0x0206, "read receive control");
     pub const WRITE_RX_CONTROL: Self = Self(0x0207, "write receive control");
     pub const UPDATE_VSI: Self = Self(0x0211, "update VSI");
@@ -36,6 +37,7 @@ impl Opcode {
     pub const ADD_ADDRESS: Self = Self(0x0250, "add address filter");
     pub const REMOVE_ADDRESS: Self = Self(0x0251, "remove address filter");
     pub const PROMISCUOUS: Self = Self(0x0254, "set promiscuous modes");
+    pub const DCB_PARAMETERS: Self = Self(0x0303, "set DCB parameters");
     pub const PHY_ABILITIES: Self = Self(0x0600, "get PHY abilities");
     pub const PHY_CONFIG: Self = Self(0x0601, "set PHY configuration");
     pub const MAC_CONFIG: Self = Self(0x0603, "set MAC configuration");

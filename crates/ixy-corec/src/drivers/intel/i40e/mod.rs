@@ -16,14 +16,16 @@ mod regs;
 mod vsi;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::admin::Admin;
 use self::contexts::Contexts;
 use self::counters::Totals;
 use self::function::Function;
+use self::link::LinkWatch;
 use self::messages::{BUFFER_LEN, Capabilities, Command, Opcode, Reply, Status};
 use self::vsi::Vsi;
-use super::chip::{Chip, ChipCounters, Setup};
+use super::chip::{Arm, Chip, ChipCounters, Setup};
 use super::limits::Limits;
 use super::registers::{QueueRegister, Registers};
 use crate::{Device, Error, ErrorKind, Link, MacAddress, PortConfig, Result, Rss};
@@ -38,6 +40,10 @@ pub(super) fn supports(device_id: u16) -> Option<&'static str> {
         0x1572 | 0x104e => "X710 SFP+",
         0x1581 | 0x104f => "X710 backplane",
         0x1586 | 0x1589 | 0x15ff => "X710 10GBASE-T",
+        0x101f => "X710 5GBASE-T",
+        0x0dd2 => "X710 1000BASE-T",
+        0x0cf8 => "X710 N3000",
+        0x0d58 => "XXV710 N3000",
         0x1583..=0x1585 => "XL710 QSFP+",
         0x1580 | 0x1587 | 0x1588 => "XL710 backplane",
         0x158a => "XXV710 backplane",
@@ -67,7 +73,9 @@ pub(super) fn open(
         rx_queues: config.rx_queues,
         tx_queues: config.tx_queues,
         loopback: config.loopback,
-        medium: "not started",
+        link: LinkWatch::default(),
+        refused_filters: None,
+        arrivals: Arrivals::default(),
         state: State::Stopped,
     }))
 }
@@ -75,6 +83,10 @@ pub(super) fn open(
 fn no_flow_director(port: &str) -> Error {
     Error::new(ErrorKind::Unsupported, port, "the X710's driver has no Flow Director")
         .with_remedy("steer with RSS, or use an 82599")
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::DeviceFault | ErrorKind::Exhausted)
 }
 
 /// The VSI's queue pairs, which come in powers of two.
@@ -90,6 +102,20 @@ enum State {
     Running,
 }
 
+/// Filters that the firmware refused at the start. Meanwhile the port takes every frame.
+struct RefusedFilters {
+    promiscuous: bool,
+    addresses: Vec<MacAddress>,
+    next_attempt: Duration,
+}
+
+/// What the write-back watchdog saw when it last looked.
+#[derive(Default)]
+struct Arrivals {
+    frames: u64,
+    had_grown: bool,
+}
+
 struct I40e {
     registers: Registers,
     model: &'static str,
@@ -101,7 +127,9 @@ struct I40e {
     rx_queues: usize,
     tx_queues: usize,
     loopback: bool,
-    medium: &'static str,
+    link: LinkWatch,
+    refused_filters: Option<RefusedFilters>,
+    arrivals: Arrivals,
     state: State,
 }
 
@@ -111,7 +139,7 @@ impl I40e {
         let admin = &mut self.admin;
         admin.start()?;
         // i40e_aq_clear_pxe_mode; EEXIST means that a sibling has done it.
-        admin.run_allowing(&Command::new(Opcode::CLEAR_PXE).with(0, &[2]), Status::EEXIST)?;
+        admin.request(&Command::new(Opcode::CLEAR_PXE).with(0, &[2]), Status::EEXIST)?;
         self.registers.write(regs::GLLAN_RCTL_0, regs::RCTL_PXE_MODE);
         // i40e_send_version, which tells the management controller that a driver is here.
         let name = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
@@ -128,6 +156,45 @@ impl I40e {
         let reached_by_rss = 1 << share.rss_entry_bits.min(6);
         let rx_queues = pairs.min(reached_by_rss).min(share.vectors.saturating_sub(1));
         Limits { rx_queues, tx_queues: pairs, ..LIMITS }.check(self.registers.name(), config)
+    }
+
+    /// Goes promiscuous if the firmware refuses, as Linux does (`i40e_aqc_add_filters`).
+    fn set_first_filters(&mut self, promiscuous: bool, addresses: &[MacAddress]) -> Result<()> {
+        let refusal = match self.set_filters(promiscuous, addresses) {
+            Err(error) if is_refusal(&error) => error,
+            outcome => return outcome,
+        };
+        self.admin.warn(refusal.with_remedy("taking every frame until that works"));
+        let (addresses, next_attempt) = (addresses.to_vec(), Duration::ZERO);
+        self.refused_filters = Some(RefusedFilters { promiscuous, addresses, next_attempt });
+        match self.vsi.set_promiscuous(&mut self.admin, true) {
+            Err(error) if is_refusal(&error) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn try_refused_filters(&mut self, now: Duration) -> Result<()> {
+        let is_ready = self.admin.is_ready()?;
+        let refused = self.refused_filters.as_mut().filter(|it| is_ready && now >= it.next_attempt);
+        if let Some(RefusedFilters { promiscuous, addresses, next_attempt }) = refused {
+            *next_attempt = now + Duration::from_secs(1);
+            // A lasting fault shows in the other checks too.
+            if self.vsi.set_filters(&mut self.admin, *promiscuous, addresses).is_ok() {
+                self.refused_filters = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has every queue write back once when frames have stopped coming, in case its last event was
+    /// lost. Linux's watchdog does so for queues that stand still (`i40e_detect_recover_hung`).
+    fn watch_write_backs(&mut self) {
+        let frames = self.totals.accepted;
+        let has_grown = frames != self.arrivals.frames;
+        if self.arrivals.had_grown && !has_grown {
+            (0..self.rx_queues).for_each(|it| interrupts::force_write_back(&self.registers, it));
+        }
+        self.arrivals = Arrivals { frames, had_grown: has_grown };
     }
 
     fn collect(&mut self) -> Result<()> {
@@ -157,11 +224,11 @@ impl Chip for I40e {
         self.vsi = Vsi::configure(&mut self.admin, &capabilities, mapped_queues(config))?;
         self.contexts.install(&self.registers, self.function.number, self.vsi.queue_set, setup)?;
         self.vsi.set_rss(&mut self.admin, setup.rss().as_ref(), self.rx_queues)?;
-        self.set_filters(config.promiscuous, &setup.addresses)?;
+        self.set_first_filters(config.promiscuous, &setup.addresses)?;
         // Otherwise the switch drops 802.1ad frames (DPDK `eth_i40e_dev_init`).
         self.registers.clear(regs::PRT_L2TAGSEN, regs::PRT_L2TAGSEN_S_TAG)?;
         interrupts::configure(&self.registers, &self.function, self.rx_queues)?;
-        self.medium = link::bring_up(&mut self.admin, self.loopback)?.medium;
+        self.link = LinkWatch::bring_up(&mut self.admin, self.loopback)?;
 
         self.totals.restart();
         self.state = State::Running;
@@ -202,29 +269,35 @@ impl Chip for I40e {
         regs::qtx_tail(queue)
     }
 
-    fn idle_store(&self, queue: usize) -> Option<(u32, u32)> {
-        Some((regs::pfint_dyn_ctln(queue), interrupts::ENABLE))
+    /// Neither Linux nor DPDK ever reads QTX_HEAD.
+    fn tx_head(&mut self, _queue: usize) -> Option<usize> {
+        None
     }
 
-    fn tx_head(&mut self, queue: usize) -> Result<usize> {
-        let head = self.registers.read(regs::qtx_head(queue))? & regs::QTX_HEAD_INDEX;
-        self.admin.check_alive().map(|()| head as usize)
+    fn strands_frames(&self) -> bool {
+        false
     }
 
-    fn arm_store(&self, queue: usize) -> (u32, u32) {
-        (regs::pfint_dyn_ctln(queue), interrupts::ENABLE)
+    fn arm(&self, queue: usize) -> Arm {
+        Arm::Vector(interrupts::vector_control(queue))
     }
 
-    fn service(&mut self) -> Result<()> {
+    fn service(&mut self, now: Duration) -> Result<()> {
         if self.state != State::Running {
             return Ok(());
         }
-        interrupts::check_faults(&self.registers, &self.function)?;
-        if self.admin.take_events()? {
-            self.link()?;
+        for trouble in interrupts::take_causes(&self.registers, &self.function)? {
+            self.admin.warn(trouble);
         }
         interrupts::enable_events(&self.registers);
-        Ok(())
+        self.link.poll_if_due(now);
+        self.collect()?;
+        self.watch_write_backs();
+        self.try_refused_filters(now)
+    }
+
+    fn warnings(&self) -> u64 {
+        self.admin.warnings
     }
 
     fn mac_address(&self) -> MacAddress {
@@ -235,9 +308,8 @@ impl Chip for I40e {
         if self.state != State::Running {
             return Ok(Link::default());
         }
-        let status = link::status(&mut self.admin)?;
-        self.medium = status.medium;
-        Ok(status.link)
+        self.link.refresh(&mut self.admin)?;
+        Ok(self.link.link())
     }
 
     fn counters(&mut self) -> Result<ChipCounters> {
@@ -246,7 +318,9 @@ impl Chip for I40e {
     }
 
     fn set_filters(&mut self, promiscuous: bool, addresses: &[MacAddress]) -> Result<()> {
-        self.vsi.set_filters(&mut self.admin, promiscuous, addresses)
+        self.vsi.set_filters(&mut self.admin, promiscuous, addresses)?;
+        self.refused_filters = None;
+        Ok(())
     }
 
     fn set_rss(&mut self, rss: &Rss) -> Result<()> {
@@ -293,7 +367,7 @@ impl Chip for I40e {
     }
 
     fn describe(&self) -> String {
-        format!("Intel {}, {}, {}", self.model, self.admin.firmware(), self.medium)
+        format!("Intel {}, {}, {}", self.model, self.admin.firmware(), self.link.medium())
     }
 }
 

@@ -71,7 +71,6 @@ register_map! {
     qrx_ena[4] = 0x12_0000;
     qrx_tail[4] = 0x12_8000;
 }
-pub const QTX_HEAD_INDEX: u32 = 0x1fff;
 pub const QDIS_SET: u32 = 1 << 30;
 pub const QDIS_CLEAR: u32 = 1 << 31;
 pub const QENA_REQ: u32 = 1 << 0;
@@ -123,7 +122,9 @@ register_map! {
     pfqf_hlut[0x80] = 0x24_0000;
     pfqf_hkey[0x80] = 0x24_4800;
     pfqf_hena[0x80] = 0x24_5900;
+    PRTQF_CTL_0 = 0x25_6e60;
 }
+pub const PRTQF_CTL_0_HSYM_ENA: u32 = 1 << 0;
 pub const PFQF_CTL_0_LUT_512: u32 = 1 << 16;
 pub const PFQF_CTL_0_FD_ENA: u32 = 1 << 17;
 pub const PFQF_CTL_0_ETYPE_ENA: u32 = 1 << 18;

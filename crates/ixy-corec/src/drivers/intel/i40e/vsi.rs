@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::admin::Admin;
+use super::link;
 use super::messages::{Capabilities, Command, Opcode, Reply, Status, VSI_PROPERTIES_LEN, put};
 use super::regs::*;
 use crate::drivers::intel::limits;
@@ -35,7 +36,7 @@ impl Vsi {
         let id = admin.ask(&Command::new(Opcode::SWITCH_CONFIG).receiving(512), Reply::main_vsi)?;
         let get = Command::new(Opcode::GET_VSI).with_u16(0, id).receiving(VSI_PROPERTIES_LEN);
         let mut bytes = admin.ask(&get, Reply::vsi_properties)?.bytes;
-        adjust(&mut bytes, queues);
+        adjust(&mut bytes, queues, link::set_port_parameters(admin, id)?);
         admin.run(&Command::new(Opcode::UPDATE_VSI).with_u16(0, id).sending(&bytes))?;
         let properties = admin.ask(&get, Reply::vsi_properties)?;
 
@@ -47,6 +48,11 @@ impl Vsi {
             | PFQF_CTL_0_MACVLAN_ENA
             | if large_table { PFQF_CTL_0_LUT_512 } else { 0 };
         admin.write_rx_control(PFQF_CTL_0, control)?;
+        // It would make the hash another than the key gives (`i40e_hw_init`).
+        let hashing = admin.read_rx_control(PRTQF_CTL_0)?;
+        if hashing & PRTQF_CTL_0_HSYM_ENA != 0 {
+            admin.write_rx_control(PRTQF_CTL_0, hashing & !PRTQF_CTL_0_HSYM_ENA)?;
+        }
 
         let vsi = Self {
             id,
@@ -108,13 +114,13 @@ impl Vsi {
     }
 
     /// From `i40e_aq_set_vsi_unicast_promiscuous` and its siblings.
-    fn set_promiscuous(&self, admin: &mut Admin, on: bool) -> Result<()> {
+    pub fn set_promiscuous(&self, admin: &mut Admin, on: bool) -> Result<()> {
         const UNICAST: u16 = 0x01;
         const MULTICAST: u16 = 0x02;
         const BROADCAST: u16 = 0x04;
         // Without this the port would also receive what it sends.
         let received_only = if admin.has_api(5) { 0x8000 } else { 0 };
-        for (mode, on) in [(UNICAST | received_only, on), (MULTICAST, on), (BROADCAST, true)] {
+        for (mode, on) in [(BROADCAST, true), (UNICAST | received_only, on), (MULTICAST, on)] {
             let command = Command::new(Opcode::PROMISCUOUS).with_u16(0, if on { mode } else { 0 });
             admin.run(&command.with_u16(2, mode).with_u16(4, self.id))?;
         }
@@ -154,18 +160,24 @@ fn check_fields(port: &str, rss: &Rss) -> Result<()> {
 }
 
 /// Edits an `i40e_aqc_vsi_properties_data`.
-fn adjust(properties: &mut [u8; VSI_PROPERTIES_LEN], queues: usize) {
+fn adjust(properties: &mut [u8; VSI_PROPERTIES_LEN], queues: usize, is_single_vlan: bool) {
     const SECTIONS_SWITCH_VLAN_QUEUES: u16 = 0x01 | 0x04 | 0x40;
     const KEEP_OWN_SOURCE_ADDRESS: u16 = 0x4000;
-    const ANY_FRAME_TAGS_UNTOUCHED: u16 = 0x03 | 0x18;
+    const ANY_FRAME_TAGS_UNTOUCHED: u8 = 0x03 | 0x18;
+    const OUTER_TAG_CONTROL: u8 = 0x20;
+    // i40e_vlan_stripping_disable
+    properties[12] = ANY_FRAME_TAGS_UNTOUCHED;
+    if !is_single_vlan {
+        // In double-VLAN mode the outer tag has flags of its own, which older firmware lacks.
+        properties[13] = ANY_FRAME_TAGS_UNTOUCHED | OUTER_TAG_CONTROL;
+    }
     let switch = u16::from_le_bytes([properties[2], properties[3]]);
     let mut set = |offset, value: u16| put(properties, offset, &value.to_le_bytes());
     set(0, SECTIONS_SWITCH_VLAN_QUEUES);
     // Frames that come back with the port's own address (`i40e_configure_source_pruning`).
     set(2, switch | KEEP_OWN_SOURCE_ADDRESS);
-    // i40e_vlan_stripping_disable
+    // No port VLAN.
     set(8, 0);
-    set(12, ANY_FRAME_TAGS_UNTOUCHED);
     // Contiguous queues from 0 (`i40e_vsi_config_tc_queue_mapping`). Every class gets them all, so
     // that classes which the firmware has agreed on with a switch cannot leave queues silent.
     set(28, 0);

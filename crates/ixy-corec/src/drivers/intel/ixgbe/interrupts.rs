@@ -2,7 +2,7 @@
 
 use super::regs::*;
 use crate::Result;
-use crate::drivers::intel::chip::INTERRUPT_INTERVAL_MICROS;
+use crate::drivers::intel::chip::{Arm, INTERRUPT_INTERVAL_MICROS};
 use crate::drivers::intel::registers::Registers;
 
 /// From `ixgbe_setup_gpie` and `ixgbe_configure_msix`. `events` are the causes of vector 0.
@@ -27,8 +27,8 @@ pub fn configure(registers: &Registers, rx_queues: usize, events: u32) {
 }
 
 /// From `ixgbe_irq_enable_queues`.
-pub fn arm_store(queue: usize) -> (u32, u32) {
-    (eims_ex(0), 1 << (queue + 1))
+pub fn arm(queue: usize) -> Arm {
+    Arm::Store { register: eims_ex(0), value: 1 << (queue + 1) }
 }
 
 /// Clears the causes of vector 0, enables it again and returns them (`ixgbe_msix_other`).

@@ -1,12 +1,16 @@
 //! Bringing the link up on each kind of board, and reading its state.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::module::{self, Module};
 use super::regs::*;
 use super::{eeprom, phy, semaphore};
 use crate::drivers::intel::registers::{Registers, millis};
-use crate::{Link, Result};
+use crate::{ErrorKind, Link, Result};
+
+/// How often a cage in which nothing has answered is asked again. Linux waits twice as long.
+const SEARCH_INTERVAL: Duration = millis(1000);
 
 /// How the board is wired.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,11 +28,20 @@ pub struct Medium {
     loopback: bool,
     module: Option<Module>,
     crosstalk: bool,
+    next_search: Duration,
+    pub failed_searches: u64,
 }
 
 impl Medium {
     pub fn new(media: Media, loopback: bool) -> Self {
-        Self { media, loopback, module: None, crosstalk: false }
+        Self {
+            media,
+            loopback,
+            module: None,
+            crosstalk: false,
+            next_search: Duration::ZERO,
+            failed_searches: 0,
+        }
     }
 
     /// Whether frames pass through an SFP+ cage.
@@ -40,13 +53,17 @@ impl Medium {
     pub fn bring_up(&mut self, registers: &Registers) -> Result<()> {
         // Flow control is off, so it is not advertised (`ixgbe_setup_fc_generic`).
         registers.clear(PCS1GANA, PCS1GANA_PAUSE)?;
-        let mode = registers.read(AUTOC)? & !(AUTOC_PAUSE | AUTOC_FLU);
+        let mode = plain_mode(registers)?;
         match self.media {
             // ixgbe_setup_loopback_link_82599
             _ if self.loopback => {
                 restart(registers, mode & !AUTOC_LMS | AUTOC_LMS_10G_NO_AN | AUTOC_FLU)
             }
-            Media::Cage => self.bring_up_module(registers, mode),
+            Media::Cage => {
+                self.crosstalk = eeprom::has_crosstalk(registers)?;
+                let module = module::identify(registers)?;
+                self.bring_up_module(registers, module)
+            }
             // ixgbe_setup_copper_link_82599
             Media::Copper if !is_vetoed(registers)? => {
                 phy::negotiate(registers)?;
@@ -56,10 +73,36 @@ impl Medium {
         }
     }
 
-    fn bring_up_module(&mut self, registers: &Registers, mut mode: u32) -> Result<()> {
-        self.crosstalk = eeprom::has_crosstalk(registers)?;
-        self.module = module::identify(registers)?;
-        if let Some(module) = self.module {
+    /// The module has been pulled out, or another put in.
+    pub fn forget_module(&mut self) {
+        (self.module, self.next_search) = (None, Duration::ZERO);
+    }
+
+    /// Looks now and then for a module that has not answered yet, which can take it many seconds.
+    ///
+    /// From `ixgbe_sfp_detection_subtask`.
+    pub fn search(&mut self, registers: &Registers, now: Duration) -> Result<()> {
+        if !self.has_cage() || self.module.is_some() || now < self.next_search {
+            return Ok(());
+        }
+        self.next_search = now + SEARCH_INTERVAL;
+        let outcome = module::identify(registers).and_then(|found| {
+            found.map_or(Ok(()), |module| self.bring_up_module(registers, Some(module)))
+        });
+        match outcome {
+            Err(error) if error.kind() != ErrorKind::DeviceGone => {
+                self.failed_searches += 1;
+                tracing::warn!("{}", error.with_remedy("the module will be asked again"));
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn bring_up_module(&mut self, registers: &Registers, module: Option<Module>) -> Result<()> {
+        let mut mode = plain_mode(registers)?;
+        self.module = None;
+        if let Some(module) = module {
             tune(registers, module)?;
             // ixgbe_set_hard_rate_select_speed, ixgbe_setup_mac_link_82599
             let (rate, link_mode) = match module.is_gigabit() {
@@ -74,7 +117,9 @@ impl Medium {
         }
         restart(registers, mode)?;
         // ixgbe_enable_tx_laser_multispeed_fiber
-        registers.clear(ESDP, ESDP_LASER_OFF)
+        registers.clear(ESDP, ESDP_LASER_OFF)?;
+        self.module = module;
+        Ok(())
     }
 
     /// Lets the partner see the link go down, unless the firmware still uses it.
@@ -98,7 +143,12 @@ impl Medium {
     pub fn link(&self, registers: &Registers) -> Result<Link> {
         // The first reading shows any loss of link since the last.
         registers.read(LINKS)?;
-        let status = registers.read(LINKS)?;
+        let mut status = registers.read(LINKS)?;
+        if self.crosstalk && status & LINKS_UP != 0 {
+            // The neighbouring cage's signal can look like a link for a moment.
+            registers.settle(millis(5))?;
+            status = registers.read(LINKS)?;
+        }
         let phantom = self.crosstalk && !registers.any(ESDP, ESDP_MODULE_PRESENT)?;
         if status & LINKS_UP == 0 || phantom {
             return Ok(Link::default());
@@ -118,6 +168,11 @@ impl fmt::Display for Medium {
             (Media::Fixed, _) => f.write_str("link mode from the EEPROM"),
         }
     }
+}
+
+/// The link's settings, neither forced nor with pause frames.
+fn plain_mode(registers: &Registers) -> Result<u32> {
+    Ok(registers.read(AUTOC)? & !(AUTOC_PAUSE | AUTOC_FLU))
 }
 
 /// Whether the management firmware forbids touching the link (`ixgbe_check_reset_blocked`).

@@ -19,10 +19,11 @@ mod sampler;
 mod semaphore;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::counters::Totals;
 use self::link::{Media, Medium};
-use super::chip::{Chip, ChipCounters, Setup};
+use super::chip::{Arm, Chip, ChipCounters, Setup};
 use super::limits::Limits;
 use super::registers::{QueueRegister, Registers};
 use crate::FlowRule;
@@ -145,19 +146,19 @@ impl Chip for Ixgbe {
         regs::tdt(queue)
     }
 
-    fn idle_store(&self, _queue: usize) -> Option<(u32, u32)> {
-        None
+    fn tx_head(&mut self, queue: usize) -> Option<usize> {
+        self.registers.read(regs::tdh(queue)).ok().map(|head| head as usize & 0xffff)
     }
 
-    fn tx_head(&mut self, queue: usize) -> Result<usize> {
-        Ok(self.registers.read(regs::tdh(queue))? as usize & 0xffff)
+    fn strands_frames(&self) -> bool {
+        true
     }
 
-    fn arm_store(&self, queue: usize) -> (u32, u32) {
-        interrupts::arm_store(queue)
+    fn arm(&self, queue: usize) -> Arm {
+        interrupts::arm(queue)
     }
 
-    fn service(&mut self) -> Result<()> {
+    fn service(&mut self, now: Duration) -> Result<()> {
         if !self.running {
             return Ok(());
         }
@@ -168,12 +169,17 @@ impl Chip for Ixgbe {
         }
         // ixgbe_sfp_detection_subtask
         if causes & regs::EICR_MODULE_CHANGED != 0 {
-            self.medium.bring_up(registers)?;
+            self.medium.forget_module();
         }
+        self.medium.search(registers, now)?;
         if causes & regs::EICR_FLOW_TABLE_FULL != 0 {
             self.flows.forget_samples(registers)?;
         }
-        Ok(())
+        self.totals.collect(registers)
+    }
+
+    fn warnings(&self) -> u64 {
+        self.medium.failed_searches
     }
 
     fn mac_address(&self) -> MacAddress {

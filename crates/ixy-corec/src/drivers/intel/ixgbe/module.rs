@@ -5,7 +5,7 @@ use std::fmt;
 use super::regs::*;
 use super::semaphore;
 use crate::Result;
-use crate::drivers::intel::registers::{Registers, micros, millis};
+use crate::drivers::intel::registers::{Registers, micros};
 
 const EEPROM_ADDRESS: u8 = 0xa0;
 // Bytes of the module's EEPROM (SFF-8472), and their values.
@@ -16,6 +16,7 @@ const CABLE: u8 = 8;
 const IDENTIFIER_SFP: u8 = 3;
 const CABLE_PASSIVE: u8 = 1 << 2;
 const CABLE_ACTIVE: u8 = 1 << 3;
+const CODES_10G_SR_OR_LR: u8 = 1 << 4 | 1 << 5;
 const CODES_1G_BASE_T: u8 = 1 << 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub enum Module {
 impl Module {
     /// From `ixgbe_identify_sfp_module_generic`.
     fn classify(codes_10g: u8, codes_1g: u8, cable: u8) -> Self {
-        match (codes_10g, codes_1g) {
+        match (codes_10g & CODES_10G_SR_OR_LR, codes_1g) {
             _ if cable & CABLE_PASSIVE != 0 => Self::PassiveCable,
             _ if cable & CABLE_ACTIVE != 0 => Self::ActiveCable,
             (0, _) if codes_1g & CODES_1G_BASE_T != 0 => Self::GigabitCopper,
@@ -62,16 +63,11 @@ impl fmt::Display for Module {
     }
 }
 
+/// `None` also for a module that is still starting, which refuses or answers nonsense.
 pub fn identify(registers: &Registers) -> Result<Option<Module>> {
-    // A module that was just plugged in refuses, or answers nonsense, while it starts.
-    let attempts = if registers.any(ESDP, ESDP_MODULE_PRESENT)? { 10 } else { 2 };
-    for _ in 0..attempts {
-        if let Some(module) = semaphore::with_phy(registers, || Bus(registers).identify())? {
-            return Ok(Some(module));
-        }
-        registers.settle(millis(100))?;
-    }
-    Ok(None)
+    // The first attempt may only clear the bus of what an earlier driver had begun.
+    let attempt = || semaphore::with_phy(registers, || Bus(registers).identify());
+    attempt()?.map_or_else(attempt, |module| Ok(Some(module)))
 }
 
 struct Bus<'a>(&'a Registers);
@@ -169,6 +165,7 @@ mod tests {
             ((0x10, 0x01, 0x00), Module::TenGigabit),
             ((0x00, 0x08, 0x00), Module::GigabitCopper),
             ((0x00, 0x02, 0x00), Module::GigabitOptics),
+            ((0x08, 0x01, 0x00), Module::GigabitOptics),
             ((0x00, 0x00, 0x00), Module::TenGigabit),
         ];
         for ((codes_10g, codes_1g, cable), module) in cases {

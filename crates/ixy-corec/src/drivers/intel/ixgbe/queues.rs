@@ -5,6 +5,7 @@ use crate::Result;
 use crate::drivers::intel::chip::{CRC_LEN, RingLayout, Setup};
 use crate::drivers::intel::registers::{Registers, all_set, millis};
 
+const STANDARD_FRAME: usize = 1518;
 const TRAFFIC_CLASSES: usize = 8;
 const RX_BUFFER_KIB: u32 = 512;
 const TX_BUFFER_KIB: u32 = 160;
@@ -23,7 +24,8 @@ pub fn configure_mac(registers: &Registers, setup: &Setup) -> Result<()> {
     // Without JUMBOEN the limit is fixed, and leaves no room for a second VLAN tag.
     let framing = HLREG0_TXCRCEN | HLREG0_TXPADEN | HLREG0_RXCRCSTRP | HLREG0_JUMBOEN;
     registers.update(HLREG0, HLREG0_LPBK, framing | loopback)?;
-    registers.write(MAXFRS, ((setup.max_frame + CRC_LEN) as u32) << 16);
+    // Never under the standard size (`ixgbe_set_rx_buffer_len`); the queues enforce a smaller MTU.
+    registers.write(MAXFRS, ((setup.max_frame + CRC_LEN).max(STANDARD_FRAME) as u32) << 16);
     // Pause frames are neither sent, obeyed nor delivered (`ixgbe_fc_enable_generic`).
     registers.write(MFLCN, MFLCN_DPF);
     registers.write(FCCFG, 0);
