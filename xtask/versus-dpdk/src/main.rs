@@ -48,6 +48,9 @@ struct Options {
     /// Keep callgrind's files in this folder: two for each row, ours first.
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
+    /// Give our programs a control socket at this path.
+    #[arg(long, value_name = "PATH", requires = "programs")]
+    control: Option<PathBuf>,
     /// Print the rows as JSON, without instruction counts.
     #[arg(long)]
     json: bool,
@@ -135,7 +138,7 @@ impl Options {
     }
 
     fn compare_programs(&self, names: &[String], core: usize) -> Result<()> {
-        let chosen = programs::Chosen::new(names, self.simd(), core)?;
+        let chosen = programs::Chosen::new(names, self.simd(), core, self.control.clone())?;
         let chosen = if self.check { chosen.with_ceilings() } else { chosen };
         if self.under_callgrind {
             return chosen.run_counted(COUNTED_FRAMES);

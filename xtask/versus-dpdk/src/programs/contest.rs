@@ -1,6 +1,7 @@
 //! Two programs that get the same frames in turn, and must send the same.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -29,6 +30,8 @@ pub struct Stage {
     pub chip: Chip,
     pub simd: Simd,
     pub core: usize,
+    /// Where our side has a control socket, if it has one.
+    pub control: Option<PathBuf>,
     /// The frames to count instructions over, or `None` to time.
     pub counted_frames: Option<usize>,
 }
@@ -70,7 +73,7 @@ impl Stage {
             nic.model().pause_source(false);
         }
         let handler = make(&runner)?;
-        UnderRunner::start(runner, &nics, handler)
+        UnderRunner::start(runner, &nics, self.control.as_deref(), handler)
     }
 
     /// Runs `program` as `scr::start` would.

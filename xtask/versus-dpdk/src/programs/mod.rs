@@ -8,6 +8,8 @@ mod prefixes;
 mod traffic;
 mod under_runner;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use cases::{CASES, ProgramCase};
 use contest::{Samples, Stage};
@@ -34,11 +36,17 @@ pub struct Chosen {
     rows: Vec<(&'static ProgramCase, Chip, f64)>,
     simd: Simd,
     core: usize,
+    control: Option<PathBuf>,
 }
 
 impl Chosen {
     /// The cases whose names begin with one of `names`, or all if there are none.
-    pub fn new(names: &[String], simd: Simd, core: usize) -> Result<Self> {
+    pub fn new(
+        names: &[String],
+        simd: Simd,
+        core: usize,
+        control: Option<PathBuf>,
+    ) -> Result<Self> {
         let all: Vec<_> = CASES.iter().map(|case| case.name).collect();
         for name in names {
             let is_known = all.iter().any(|case| case.starts_with(name));
@@ -50,7 +58,7 @@ impl Chosen {
         let rows = cases.flat_map(|case| {
             crate::CHIPS.into_iter().zip(case.limits).map(move |(chip, &limit)| (case, chip, limit))
         });
-        Ok(Self { rows: rows.collect(), simd, core })
+        Ok(Self { rows: rows.collect(), simd, core, control })
     }
 
     /// Those of them that have an instruction ceiling.
@@ -66,7 +74,8 @@ impl Chosen {
     fn run(&self, counted_frames: Option<usize>) -> Result<Vec<Samples>> {
         pin_to_core(self.core)?;
         let samples = self.rows.iter().map(|&(case, chip, _)| {
-            let stage = Stage { chip, simd: self.simd, core: self.core, counted_frames };
+            let Self { simd, core, ref control, .. } = *self;
+            let stage = Stage { chip, simd, core, control: control.clone(), counted_frames };
             (case.run)(&stage).with_context(|| format!("{} on the {chip}", case.name))
         });
         samples.collect()

@@ -3,12 +3,13 @@
 //! The handler is wrapped in one that steps the NICs after each round's last frame, with the
 //! stopwatch stopped. Between plays the worker waits there, and leaves the core to DPDK.
 
+use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use ixy_nf::emu::{Nic, SoftNic};
-use ixy_nf::{Batch, Context, Handler, HandlerResult, Report, Runner, Running};
+use ixy_nf::{Batch, Context, ControlServer, Handler, HandlerResult, Report, Runner, Running};
 
 use super::play::{Outcome, Play, Rounds, Side};
 use crate::instructions;
@@ -18,11 +19,17 @@ pub struct UnderRunner {
     plays: Sender<Play>,
     outcomes: Receiver<Outcome>,
     running: Option<Running>,
+    _control: Option<ControlServer>,
 }
 
 impl UnderRunner {
     /// `runner` has one worker, on `nics`.
-    pub fn start(runner: Runner, nics: &[SoftNic], handler: impl Handler) -> Result<Self> {
+    pub fn start(
+        runner: Runner,
+        nics: &[SoftNic],
+        control: Option<&Path>,
+        handler: impl Handler,
+    ) -> Result<Self> {
         let ((plays, orders), (results, outcomes)) = (channel(), channel());
         let mut timed = Some(Timed {
             handler,
@@ -34,7 +41,9 @@ impl UnderRunner {
             results,
         });
         let running = runner.start(|_| timed.take().expect("there is one worker"))?;
-        Ok(Self { plays, outcomes, running: Some(running) })
+        let _control =
+            control.map(|path| ControlServer::start(path, running.handle())).transpose()?;
+        Ok(Self { plays, outcomes, running: Some(running), _control })
     }
 
     /// Ends the run, in which no frame may have been dropped.

@@ -138,13 +138,14 @@ impl Receiver {
 
 impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
     fn recv(&self, batch: &mut Batch) -> Result<usize> {
-        if !self.0.ring.has_waiting(1) {
+        let has_waiting = self.0.ring.peek();
+        if !has_waiting(1) {
             return self.0.found_nothing();
         }
         // SAFETY: the path was chosen for this processor, and `RxQueue` has checked the pool.
         unsafe {
             // A few frames are not worth setting the vector registers up for.
-            if self.0.ring.has_waiting(P::GROUP) {
+            if has_waiting(P::GROUP) {
                 P::recv::<F>(&self.0, batch)
             } else {
                 Portable::recv::<F>(&self.0, batch)

@@ -73,12 +73,14 @@ impl RxRing {
         Some(batch.len() - before)
     }
 
-    /// A hint that at least `count` frames wait.
+    /// Gives a hint whether at least so many frames wait. Unless another thread is receiving too,
+    /// its "no" is sure.
     #[inline(always)]
-    pub fn has_waiting(&self, count: usize) -> bool {
-        let last = self.ring.index(self.ring.next_id().wrapping_add(count as u64 - 1));
-        // SAFETY: the ring's indices are those of the descriptors.
-        is_done(unsafe { self.slots.all().get_unchecked(last) })
+    pub fn peek(&self) -> impl Fn(usize) -> bool {
+        let (slots, mask) = (self.slots.all(), self.ring.size() - 1);
+        let next = self.ring.next_id() as usize;
+        // SAFETY: the ring has as many slots as there are descriptors.
+        move |count| is_done(unsafe { slots.get_unchecked(next.wrapping_add(count - 1) & mask) })
     }
 
     /// About how many slots are ready, found by bisection since chips write back in order.
