@@ -14,11 +14,16 @@ mod functions;
 mod guided;
 mod history;
 mod library;
+#[path = "../peers/memif_client.rs"]
+mod memif_client;
 mod mutation;
 mod names;
 mod nat;
 mod packets;
+mod peers;
 mod routing;
+#[path = "../peers/socket.rs"]
+mod socket;
 #[path = "../nic/tampered.rs"]
 mod tampered;
 mod traffic;
@@ -50,6 +55,8 @@ targets! {
     history_frames: history::FRAMES,
     ipsec_packets: functions::IPSEC_PACKETS,
     key_files: functions::KEY_FILES,
+    memif_client: peers::MEMIF_CLIENT,
+    memif_server: peers::MEMIF_SERVER,
     monitor_packets: functions::MONITOR_PACKETS,
     nat_packets: nat::PACKETS,
     offloads: packets::OFFLOADS,
@@ -61,6 +68,7 @@ targets! {
     stateful_programs: packets::STATEFUL_PROGRAMS,
     udp_endpoint: packets::UDP_ENDPOINT,
     vfio_user_messages: vfio_user::MESSAGES,
+    vhost_user: peers::VHOST_USER,
 }
 
 #[cfg(fuzzing)]

@@ -1,11 +1,16 @@
 //! memif's own rules, and clients that break them.
 
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+
 use ixy_nf::ErrorKind;
 use nix::sys::memfd::MFdFlags;
+use nix::sys::socket::{SockType, setsockopt, sockopt};
 
 use crate::memif_client::*;
 use crate::rig::*;
-use crate::socket::jam;
+use crate::socket::{Socket, jam};
 
 fn server() -> (Rig, End, Client) {
     let rig = Rig::new("memif", "server");
@@ -160,4 +165,29 @@ fn a_jammed_eventfd_holds_no_sender() {
     jam(&client.event);
     near.send(&frame(0, 60));
     assert!(client.answer().unwrap_err().contains("eventfd"));
+}
+
+#[test]
+fn a_file_that_is_slow_to_close_does_not_hang_a_stop() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut lingering = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    lingering.set_nonblocking(true).unwrap();
+    while lingering.write(&[0; 1 << 16]).is_ok() {}
+    let minute = nix::libc::linger { l_onoff: 1, l_linger: 60 };
+    setsockopt(&lingering, sockopt::Linger, &minute).unwrap();
+
+    // The port must hold the last reference, so it gets the file while it is stopped.
+    let rig = Rig::new("memif", "server");
+    let near = rig.near();
+    near.control.stop().unwrap();
+    let socket = Socket::connect(&rig.path, SockType::SeqPacket);
+    socket.send(&handshake()[0], &[&OwnedFd::from(lingering).into()]);
+    near.control.reset().unwrap();
+    socket.receive(128).unwrap();
+    assert_eq!(near.control.stop().unwrap_err().kind(), ErrorKind::TimedOut);
+
+    drop((listener, socket));
+    near.control.reset().unwrap();
+    let _client = Client::connected(&rig.path);
+    near.wait_for_link(true);
 }

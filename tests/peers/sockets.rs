@@ -5,9 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
 use ixy_nf::{Error, ErrorKind};
+use nix::sys::socket::SockType;
 
 use crate::rig::*;
-use crate::support::{example, spawn, wait_until};
+use crate::socket::Socket;
+use crate::support::{example, skip, spawn, wait_until};
 
 fn refusal(name: &str) -> Error {
     End::open(name, 1500, &config(|_| ())).err().unwrap_or_else(|| panic!("{name} opens"))
@@ -54,6 +56,40 @@ fn an_abstract_name_has_its_exact_length() {
     assert_eq!(server.receive(), frame(1, 60));
 }
 
+/// Runs `work` on a thread of another user, which needs root.
+#[allow(unsafe_code)]
+fn as_stranger<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+    let stranger = || {
+        // SAFETY: it takes only numbers. Unlike libc's wrapper, it changes this thread alone.
+        (unsafe { nix::libc::syscall(nix::libc::SYS_setuid, 65534) } == 0).then(work)
+    };
+    std::thread::scope(|scope| scope.spawn(stranger).join().unwrap())
+}
+
+#[test]
+fn a_client_does_not_trust_a_stranger_who_could_take_the_name() {
+    let rig = Rig::new("memif", "client");
+    let set_folder_mode = |mode| {
+        fs::set_permissions(rig.path.parent().unwrap(), fs::Permissions::from_mode(mode)).unwrap();
+    };
+    set_folder_mode(0o1777);
+    let Some(server) = as_stranger(|| Socket::listen(&rig.path, SockType::SeqPacket)) else {
+        return skip("it needs root");
+    };
+    let error = refusal(&rig.name()).to_string();
+    assert!(error.contains("another user is refused; allow it with `mode=666`"), "{error}");
+    assert!(server.accept().receive(128).is_none());
+
+    let hello = [&[0; 32][..], &[0, 2, 0, 2, 255, 0, 0, 0, 0, 0, 14]].concat();
+    for (folder_mode, option) in [(0o1777, ",mode=666"), (0o755, "")] {
+        set_folder_mode(folder_mode);
+        let _client = End::open(&(rig.name() + option), 1500, &config(|_| ())).unwrap();
+        let connection = server.accept();
+        connection.send(&crate::memif_client::message(2, &hello), &[]);
+        assert!(connection.receive(128).is_some(), "the client does not introduce itself");
+    }
+}
+
 #[test]
 fn wrong_names_are_refused_with_a_remedy() {
     let folder = tempfile::tempdir().unwrap();
@@ -66,7 +102,6 @@ fn wrong_names_are_refused_with_a_remedy() {
         (format!("memif:{path},mode=999"), "such as 660"),
         (format!("memif:{path},mac=ff:ff:ff:ff:ff:ff"), "unicast"),
         (format!("memif:{path},secret={}", "x".repeat(24)), "at most 23"),
-        (format!("virtio_user:{path},mode=660"), "set it on the server"),
         (format!("virtio_user:{path},secret=x"), "use role, mode, mac"),
     ] {
         let error = refusal(&name).to_string();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ixy_nf::{ErrorKind, MacAddress};
 
 use crate::rig::*;
-use crate::support::{DEADLINE, wait_until};
+use crate::support::{DEADLINE, wait_until, while_frozen};
 
 macro_rules! on_each_kind {
     ($($body:ident),* $(,)?) => {$(
@@ -29,6 +29,7 @@ macro_rules! on_each_kind {
 on_each_kind!(
     frames_of_every_size_pass_unchanged,
     workers_share_the_queue,
+    an_idle_worker_that_is_frozen_stops_no_other,
     each_queue_has_its_own_ring_and_spare_senders_share,
     each_frame_is_delivered_or_counted,
     an_empty_pool_loses_nothing,
@@ -91,6 +92,21 @@ fn workers_share_the_queue(rig: &Rig) {
         (0..FRAMES as u32).for_each(|number| far.send(&numbered(number)));
     });
     assert_eq!(near.control.counters().rx_packets, FRAMES as u64);
+}
+
+fn an_idle_worker_that_is_frozen_stops_no_other(rig: &Rig) {
+    let (near, mut far) = rig.ends();
+    let (rx, mut batch) = (near.rx[0].clone(), near.pool.batch(32));
+    let poll = move || assert_eq!(rx.recv(&mut batch).unwrap(), 0);
+    let mut number = 0;
+    // In all, more than a lap of the ring.
+    while_frozen(5, poll, || {
+        for _ in 0..16 {
+            number += 1;
+            far.send(&frame(number, 60));
+            assert_eq!(number_of(&near.frame()), number);
+        }
+    });
 }
 
 fn each_queue_has_its_own_ring_and_spare_senders_share(rig: &Rig) {

@@ -2,16 +2,20 @@
 
 use std::process::Stdio;
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ixy_nf::PortConfig;
 
 use crate::rig::*;
 use crate::support::netns::{Namespace, ipv4};
-use crate::support::{DEADLINE, Process, example, isolated, spawn, tool};
+use crate::support::{DEADLINE, Process, example, isolated, spawn, tool, wait_until};
 
 const PAIRINGS: [(&str, &str); 3] =
     [("memif", "server"), ("memif", "client"), ("virtio_user", "client")];
+
+/// On a busy machine each turn at a core moves one ringful, so the rings are the largest.
+const RING: usize = 8192;
+const FRAMES: u32 = 10_000_000;
 
 /// testpmd spins, so two at once would only slow each other down.
 static TURN: Mutex<()> = Mutex::new(());
@@ -19,7 +23,8 @@ static TURN: Mutex<()> = Mutex::new(());
 /// Starts testpmd as the peer of the port that `rig` names.
 fn testpmd(rig: &Rig, arguments: &str) -> Option<Process> {
     let (name, path) = (rig.name(), rig.path.display());
-    let memif = |role| format!("net_memif0,role={role},socket={path},socket-abstract=no");
+    let options = format!("socket={path},socket-abstract=no,rsize={}", RING.ilog2());
+    let memif = |role| format!("net_memif0,role={role},{options}");
     let device = match (name.starts_with("memif"), name.ends_with("server")) {
         (true, true) => memif("client"),
         (true, false) => memif("server"),
@@ -58,7 +63,7 @@ fn a_forwarder_carries_ping_also_after_the_peer_restarts() {
             for _ in 0..2 {
                 let Some(_peer) = testpmd(&rig, "--forward-mode=icmpecho") else { return };
                 host.run("ip neighbour flush all");
-                crate::support::wait_until("testpmd answers", || {
+                wait_until("testpmd answers", || {
                     host.try_run(&format!("ping -c 1 -W 0.2 {}", ipv4(2))).is_ok()
                 });
                 host.run(&format!("ping -c 5 -A -s 1472 -w 30 {}", ipv4(2)));
@@ -69,22 +74,25 @@ fn a_forwarder_carries_ping_also_after_the_peer_restarts() {
     });
 }
 
-/// Has `count` numbered frames reflected on each queue, and checks every byte of each.
-fn reflect(near: &mut End, count: u32, len: impl Fn(u32) -> usize) {
-    // testpmd drops what does not fit its ring, which for a memif client has 1024 slots.
-    const WINDOW: u32 = 960;
+/// Has `count` numbered frames reflected on each queue, and checks every byte of each. At most
+/// `window` are on their way, since testpmd drops what does not fit its ring.
+fn reflect(near: &mut End, count: u32, window: u32) {
+    let len =
+        |number: u32| if number.is_multiple_of(16) { 60 + number as usize % 1455 } else { 60 };
     let (mut template, mut back) = (frame(0, 1514), near.pool.batch(64));
     for queue in 0..near.rx.len() {
         let (mut made, mut received, mut progress) = (0, 0, Instant::now());
         while received < count {
-            while near.batch.len() < 64 && made < count.min(received + WINDOW) {
+            while near.batch.len() < 64 && made < count.min(received + window) {
                 template[14..18].copy_from_slice(&made.to_be_bytes());
                 near.batch.push_bytes(&template[..len(made)]).unwrap();
                 made += 1;
             }
-            near.tx[queue].send(&mut near.batch).unwrap();
+            let sent = near.tx[queue].send(&mut near.batch).unwrap();
             if near.rx[queue].recv(&mut back).unwrap() > 0 {
                 progress = Instant::now();
+            } else if sent == 0 {
+                near.rx[queue].wait(Duration::from_millis(1)).unwrap();
             }
             assert!(progress.elapsed() < DEADLINE, "{received}: {:?}", near.control.counters());
             for frame in back.iter() {
@@ -97,28 +105,24 @@ fn reflect(near: &mut End, count: u32, len: impl Fn(u32) -> usize) {
     }
 }
 
-fn open(rig: &Rig, queues: usize) -> End {
+fn open(name: &str, queues: usize) -> End {
     let mut config = PortConfig::default();
-    (config.rx_ring_size, config.tx_ring_size) = (1024, 1024);
+    (config.rx_ring_size, config.tx_ring_size) = (RING, RING);
     (config.rx_queues, config.tx_queues) = (queues, queues);
-    End::open(&rig.name(), 1500, &config).unwrap()
+    End::open(name, 1500, &config).unwrap()
 }
 
 #[test]
 fn ten_million_frames_come_back_intact_across_a_restart() {
-    const FRAMES: u32 = 10_000_000;
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     for (kind, role) in PAIRINGS {
         let rig = Rig::new(kind, role);
-        let mut near = open(&rig, 2);
+        let mut near = open(&rig.name(), 2);
         for _ in 0..2 {
             near.wait_for_link(false);
             let Some(_peer) = testpmd(&rig, "--rxq=2 --txq=2 --forward-mode=io") else { return };
             near.wait_for_link(true);
-            let len = |number: u32| {
-                if number.is_multiple_of(16) { 60 + number as usize % 1455 } else { 60 }
-            };
-            reflect(&mut near, FRAMES / 4, len);
+            reflect(&mut near, FRAMES / 4, RING as u32 - 64);
         }
         let counters = near.control.counters();
         assert_eq!(
@@ -130,4 +134,29 @@ fn ten_million_frames_come_back_intact_across_a_restart() {
         near.batch.release_cache();
         assert_eq!(near.pool.available(), near.pool.capacity());
     }
+}
+
+#[test]
+#[ignore = "takes minutes, most of them in the kernel"]
+fn ten_million_frames_pass_a_forwarder_across_a_restart() {
+    isolated(|| {
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        for (kind, role) in PAIRINGS {
+            let (rig, host, middle) = (Rig::new(kind, role), Namespace::new(), Namespace::new());
+            host.veth("eth0", &middle, "eth0");
+            let mut near = host.enter(|| open("af_packet:eth0", 1));
+            let mut forwarder = middle.command(example("forwarder").get_program());
+            forwarder.args(["af_packet:eth0", &rig.name(), "--poll", "interrupt", "--json"]);
+            let mut forwarder = spawn(forwarder.args(["--ring-size", &RING.to_string()]));
+            forwarder.wait_for("running");
+            let link_is_up = format!("{}: the link is up", rig.path.display());
+            for round in 0..2 {
+                let Some(_peer) = testpmd(&rig, "--forward-mode=io") else { return };
+                wait_until(&link_is_up, || forwarder.stderr().matches(&link_is_up).count() > round);
+                reflect(&mut near, FRAMES / 2, RING as u32 / 2);
+            }
+            let report = forwarder.interrupt().json();
+            assert_eq!(report["tx_packets"], 2 * FRAMES, "{kind} {role}: {report}");
+        }
+    });
 }

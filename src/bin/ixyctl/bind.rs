@@ -7,7 +7,7 @@ use ixy_corec::pci::Function;
 use ixy_corec::{Error, ErrorKind, Result};
 use nix::unistd::User;
 
-use crate::machine::{Machine, interfaces, names_in};
+use crate::machine::{Machine, interface_directory, interfaces, names_in};
 
 const VFIO: &str = "vfio-pci";
 
@@ -100,11 +100,12 @@ fn require_network(function: &Function) -> Result<()> {
 
 fn check_bindable(machine: &dyn Machine, function: &Function, force: bool) -> Result<()> {
     require_network(function)?;
-    function.require_iommu()?;
     if force {
-        return Ok(());
+        return function.require_iommu().map(drop);
     }
+    // A driver may know a better remedy for a missing IOMMU.
     function.require_chip()?;
+    function.require_iommu()?;
     let Some(cause) = present_use(machine, function)? else { return Ok(()) };
     Err(Error::new(ErrorKind::InUse, &function.address, cause)
         .with_remedy("binding would cut that off: take it out of use first, or add --force"))
@@ -114,7 +115,7 @@ fn check_bindable(machine: &dyn Machine, function: &Function, force: bool) -> Re
 fn present_use(machine: &dyn Machine, function: &Function) -> Result<Option<String>> {
     let names = interfaces(function);
     // Sysfs hides the interfaces of other namespaces, but not their directory.
-    if names.is_empty() && function.path.join("net").exists() {
+    if names.is_empty() && interface_directory(function).exists() {
         return Ok(Some("its interface is in another network namespace".into()));
     }
     if function.path.join("virtfn0").exists() {
@@ -129,7 +130,7 @@ fn present_use(machine: &dyn Machine, function: &Function) -> Result<Option<Stri
         let address = addresses.iter().find(|(label, _)| label.split(':').next() == Some(name));
         let routed = routes.lines().any(|route| route.split_whitespace().next() == Some(name))
             || routes_v6.lines().any(|route| route.split_whitespace().last() == Some(name));
-        let links = names_in(&function.path.join("net").join(name));
+        let links = names_in(&interface_directory(function).join(name));
         let upper = links.iter().find_map(|link| link.strip_prefix("upper_"));
         (address.map(|(_, address)| format!("{name} has the address {address}")))
             .or(routed.then(|| format!("{name} has a route")))

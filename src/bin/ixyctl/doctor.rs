@@ -96,7 +96,7 @@ fn ports(machine: &dyn Machine, addresses: &[String]) -> Result<Vec<Check>> {
     let mut cards = bus.functions()?;
     cards.retain(|function| function.chip().is_some());
     if cards.is_empty() {
-        let advice = "there is no 82599 or X710; af_xdp:, af_packet: and emu: ports need none";
+        let advice = "there is no 82599, X710 or virtio-net; the other kinds of port need none";
         return Ok(vec![Check::new("card", Status::Failed, Err(advice.into()))]);
     }
     let is_ready =

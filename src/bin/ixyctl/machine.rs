@@ -82,8 +82,13 @@ pub fn names_in(directory: &Path) -> Vec<String> {
     names
 }
 
+/// Where sysfs lists a function's Linux interfaces. For virtio that is one level down.
+pub fn interface_directory(function: &Function) -> PathBuf {
+    let virtio = names_in(&function.path).into_iter().find(|name| name.starts_with("virtio"));
+    function.path.join(virtio.unwrap_or_default()).join("net")
+}
+
 /// The Linux interfaces of a function, in this network namespace.
 pub fn interfaces(function: &Function) -> Vec<String> {
-    let virtio = names_in(&function.path).into_iter().find(|name| name.starts_with("virtio"));
-    names_in(&function.path.join(virtio.unwrap_or_default()).join("net"))
+    names_in(&interface_directory(function))
 }

@@ -13,7 +13,13 @@ use crate::bus::{Exclusive, VfioDevice, pci};
 use crate::{Device, Error, ErrorKind, Pool, Port, PortConfig, Result};
 
 const DRIVERS: &[Opens] = &[
-    Opens::Pci { identify: intel::identify, open: intel::open },
+    Opens::Pci { identify: intel::identify, require_setup: |_| Ok(()), open: intel::open },
+    #[cfg(feature = "virtio")]
+    Opens::Pci {
+        identify: virtio::identify,
+        require_setup: virtio::require_setup,
+        open: virtio::open_pci,
+    },
     Opens::Named { usage: "af_packet:INTERFACE", open: linux::open_af_packet_by_name },
     Opens::Named { usage: "af_xdp:INTERFACE", open: linux::open_af_xdp_by_name },
     #[cfg(feature = "memif")]
@@ -28,6 +34,8 @@ enum Opens {
     /// PCI functions. `identify` names the chip for a vendor and device id that the driver supports.
     Pci {
         identify: fn(u16, u16) -> Option<&'static str>,
+        /// Refuses what sysfs shows to be set up wrongly for this driver.
+        require_setup: fn(&pci::Function) -> Result<()>,
         open: fn(Arc<dyn Device>, u16, &Pool, &PortConfig) -> Result<Port>,
     },
     /// Names that begin as `usage` does, up to its first colon.
@@ -129,11 +137,11 @@ fn refuse_software_nic(name: PortName, _: &Pool, _: &PortConfig) -> Result<Port>
         .with_remedy("turn on the `emu` feature of ixy-nf"))
 }
 
-/// Drives an 82599 or an X710 behind any [`Device`]. Does not wait for the link.
+/// Drives an 82599, an X710 or a virtio-net device behind any [`Device`]. Does not wait for the link.
 ///
 /// # Errors
 ///
-/// If the device is neither, is open already, cannot do what `config` asks, or does not come up; or
+/// If the device is none of those, is open already, cannot do what `config` asks, or does not come up; or
 /// if the pool has too few buffers for the receive rings.
 pub fn open_device(device: Arc<dyn Device>, pool: &Pool, config: &PortConfig) -> Result<Port> {
     config.validate(device.name())?;
@@ -146,15 +154,16 @@ pub fn open_device(device: Arc<dyn Device>, pool: &Pool, config: &PortConfig) ->
             .with_remedy("check that the card is seated and powered"));
     }
     for driver in DRIVERS {
-        if let Opens::Pci { identify, open } = driver
+        if let Opens::Pci { identify, open, .. } = driver
             && identify(vendor, id).is_some()
         {
             return open(device, id, pool, config);
         }
     }
     let cause = format!("no driver supports the device {vendor:04x}:{id:04x}");
-    Err(Error::new(ErrorKind::Unsupported, device.name(), cause)
-        .with_remedy("use an 82599 or an X710, or open its Linux interface as af_xdp:NAME"))
+    Err(Error::new(ErrorKind::Unsupported, device.name(), cause).with_remedy(
+        "use an 82599, an X710 or virtio-net, or open its Linux interface as af_xdp:NAME",
+    ))
 }
 
 impl pci::Function {
@@ -166,19 +175,27 @@ impl pci::Function {
         })
     }
 
-    /// The chip's name, or an error if there is no driver for it.
+    /// The chip's name, or an error if there is no driver for it or the driver cannot use it.
     pub fn require_chip(&self) -> Result<&'static str> {
+        for driver in DRIVERS {
+            if let Opens::Pci { identify, require_setup, .. } = driver
+                && identify(self.vendor, self.device).is_some()
+            {
+                require_setup(self)?;
+            }
+        }
         self.chip().ok_or_else(|| {
             let Self { vendor, device, .. } = self;
-            let cause =
-                format!("device {vendor:04x}:{device:04x} is not a supported 82599 or X710");
+            let cause = format!(
+                "device {vendor:04x}:{device:04x} is not a supported 82599, X710 or virtio-net"
+            );
             self.error(ErrorKind::Unsupported, cause)
                 .with_remedy("leave it to Linux's driver and open af_xdp:NAME or af_packet:NAME")
         })
     }
 }
 
-/// Opens the 82599 or X710 at `address`, written `0000:03:00.0` or `03:00.0`.
+/// Opens the 82599, X710 or virtio-net device at `address`, written `0000:03:00.0` or `03:00.0`.
 ///
 /// The device must be bound to vfio-pci and its IOMMU group open to the user; `ixyctl bind` does
 /// both. All ports of a process share one I/O address space, so a pool is pinned once however many

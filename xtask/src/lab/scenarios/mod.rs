@@ -5,6 +5,7 @@ mod steering;
 mod stock;
 mod vfio;
 mod xdp;
+mod virtio;
 
 use anyhow::Result;
 
@@ -72,6 +73,7 @@ pub const SCENARIOS: &[Scenario] = &[
     },
     Scenario { name: "xdp/6.1", programs: xdp::PROGRAMS, run: xdp::run_on_6_1 },
     Scenario { name: "xdp/6.12", programs: xdp::PROGRAMS, run: xdp::run_on_6_12 },
+    Scenario { name: "virtio/vfio", programs: virtio::PROGRAMS, run: virtio::run },
     Scenario {
         name: "kmod/6.1",
         programs: kmod::PROGRAMS,

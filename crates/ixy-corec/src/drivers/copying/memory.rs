@@ -75,6 +75,16 @@ impl Memory {
         Ok(Self { start, len, _mapping: Arc::new(map) })
     }
 
+    /// New, zeroed memory, and the address at which `device` reaches it.
+    #[cfg(feature = "virtio")]
+    pub fn for_device(device: &Arc<dyn crate::Device>, len: usize) -> Result<(Self, u64)> {
+        let region = crate::memory::Region::new(device.name(), len, device.numa_node())?;
+        let start = region.as_ptr().cast();
+        let mapping = crate::bus::Mapping::new(device, Arc::new(region))?;
+        let address = mapping.address();
+        Ok((Self { start, len, _mapping: Arc::new(mapping) }, address))
+    }
+
     #[inline(always)]
     fn locate(&self, offset: usize, len: usize) -> Option<NonNull<u8>> {
         // SAFETY: the offset is within the mapping, or at its end.

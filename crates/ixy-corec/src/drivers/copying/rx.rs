@@ -4,6 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use arrayvec::ArrayVec;
@@ -24,6 +26,8 @@ const POSITION_BITS: u32 = 16;
 const OPEN: u32 = u32::MAX;
 /// Interrupts stay on for this many receives after an `arm`. A lone frame then costs no masking.
 const RECEIVES_WHILE_ARMED: u8 = 2;
+/// How long the removal of a ring waits for a worker that is held up inside a claim.
+const DISCARD_DEADLINE: Duration = Duration::from_secs(2);
 
 pub(super) struct Attached<I> {
     ring: I,
@@ -136,7 +140,16 @@ impl<I: Inbound> Receiver<I> {
         let (attached, mut batch) = (self.attached.load_full()?, self.port.pool.batch(32));
         // What has come since the ring was shut has reached the port too.
         attached.end.store(attached.ring.published().into(), Relaxed);
-        while self.receive(&attached, &mut batch, Purpose::Discard).is_some() {}
+        let deadline = Instant::now() + DISCARD_DEADLINE;
+        while self.lister.look(|cursor| attached.waiting(cursor)) > Some(0) {
+            // An unfinished claim stops the others after a lap of ids, and the ring may hold more.
+            if self.receive(&attached, &mut batch, Purpose::Discard).is_none() {
+                if Instant::now() > deadline {
+                    break;
+                }
+                thread::sleep(Duration::from_micros(100));
+            }
+        }
         self.attached.swap(None)
     }
 

@@ -30,7 +30,7 @@ pub(crate) enum Role {
 pub(crate) struct Address {
     pub role: Role,
     socket: UnixAddr,
-    /// Who may connect to a server.
+    /// Who may be the peer, in the terms of a file's permissions.
     mode: u32,
 }
 
@@ -46,10 +46,6 @@ impl Address {
         let mode = name.take("mode", "a set of permissions such as 660", |text| {
             u32::from_str_radix(text.to_str()?, 8).ok().filter(|&mode| mode <= 0o777)
         })?;
-        if role == Role::Client && mode.is_some() {
-            return Err(invalid(&name.label, "a client makes no socket, so it has no `mode`")
-                .with_remedy("set it on the server"));
-        }
         let socket = match (name.target(), name.target().strip_prefix('@')) {
             ("" | "@", _) => Err(Errno::EINVAL),
             (_, Some(name)) => UnixAddr::new_abstract(name.as_bytes()),
@@ -119,7 +115,7 @@ impl Endpoint {
             Ok(_) => {
                 let cause = "a peer of another user is refused";
                 Err(Error::new(ErrorKind::PermissionDenied, &self.port, cause)
-                    .with_remedy("let it in with `mode=666`"))
+                    .with_remedy("allow it with `mode=666`, or put the socket in a private folder"))
             }
             Err(Errno::EAGAIN | Errno::ENOENT | Errno::ECONNREFUSED | Errno::ECONNABORTED) => {
                 Ok(None)
@@ -139,11 +135,11 @@ impl Endpoint {
         connect(socket.as_raw_fd(), &self.address.socket).map(|()| socket)
     }
 
-    /// An abstract socket has no file whose mode the kernel would check, so its server does.
+    /// Applies the mode where file permissions do not vouch for the peer. An abstract socket has
+    /// none, and in a folder such as `/tmp` anybody may have taken the server's name.
     fn admits(&self, socket: &OwnedFd) -> bool {
-        let Address { role, mode, .. } = self.address;
-        role == Role::Client
-            || self.file.is_some()
+        let Address { role, mode, socket: address } = &self.address;
+        address.path().is_some_and(|path| *role == Role::Server || !is_in_public_folder(path))
             || getsockopt(socket, sockopt::PeerCredentials).is_ok_and(|peer| {
                 [0, geteuid().as_raw()].contains(&peer.uid())
                     || (mode & 0o020 != 0 && peer.gid() == getegid().as_raw())
@@ -160,6 +156,11 @@ impl Drop for Endpoint {
             let _ = fs::remove_file(path);
         }
     }
+}
+
+fn is_in_public_folder(path: &Path) -> bool {
+    let folder = std::path::absolute(path).and_then(|path| path.with_file_name(".").metadata());
+    !folder.is_ok_and(|folder| folder.mode() & 0o002 == 0)
 }
 
 fn accept(listener: BorrowedFd) -> nix::Result<OwnedFd> {

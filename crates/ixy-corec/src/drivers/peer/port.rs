@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::SigSet;
@@ -23,6 +23,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// How long opening waits for a peer that is already there.
 const FIRST_TRY: Duration = Duration::from_secs(1);
+/// How long a stop waits for the port's thread.
+const STOP_DEADLINE: Duration = Duration::from_secs(5);
 /// Both protocols number their rings in eight bits.
 const MAX_QUEUES: usize = 128;
 
@@ -202,10 +204,25 @@ struct Control<P: Protocol> {
 }
 
 impl<P: Protocol> Control<P> {
-    fn end_thread(&mut self) {
+    /// A peer can hold the thread up with a file that is slow to close, such as a lingering socket.
+    fn end_thread(&mut self) -> Result<()> {
         self.follower.closing.ring();
+        let deadline = Instant::now() + STOP_DEADLINE;
+        while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
+            if Instant::now() > deadline {
+                let cause = "its thread is stuck on a file that a peer has passed";
+                return Err(Error::new(
+                    ErrorKind::TimedOut,
+                    &self.follower.queues.port.name,
+                    cause,
+                )
+                .with_remedy("end that peer, and try again"));
+            }
+            thread::sleep(Duration::from_micros(100));
+        }
         self.thread.take().map(JoinHandle::join);
         self.follower.closing.silence();
+        Ok(())
     }
 }
 
@@ -241,10 +258,10 @@ impl<P: Protocol> Driver for Control<P> {
         if drain {
             queues.flush();
         }
-        self.end_thread();
+        let outcome = self.end_thread();
         // A peer may have come meanwhile.
         self.follower.queues.discard_received();
-        Ok(())
+        outcome
     }
 
     fn restart(&mut self) -> Result<()> {
@@ -264,6 +281,6 @@ impl<P: Protocol> Driver for Control<P> {
 
 impl<P: Protocol> Drop for Control<P> {
     fn drop(&mut self) {
-        self.end_thread();
+        let _ = self.end_thread();
     }
 }

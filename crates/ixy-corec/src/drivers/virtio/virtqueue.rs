@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, fence};
 use crate::drivers::copying::{Memory, View, store_if_changed};
 
 /// In a descriptor's flags.
+pub(super) const NEXT: u32 = 1;
 pub(super) const DEVICE_WRITES: u32 = 2;
 /// In the available ring's flags.
 const NO_INTERRUPT: u16 = 1;

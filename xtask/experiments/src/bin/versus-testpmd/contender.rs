@@ -1,14 +1,12 @@
 //! A forwarder between two hosts of its own. It is paused except while it is measured.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sched::sched_getcpu;
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
 
 use crate::netns::{Chain, ipv4};
+use crate::pausable::Pausable;
 
 /// Slots in every ring, on both sides.
 pub const RING: usize = 2048;
@@ -57,7 +55,7 @@ pub struct Setup {
 }
 
 pub struct Contender {
-    process: Option<Child>,
+    process: Option<Pausable>,
     pub chain: Chain,
 }
 
@@ -87,40 +85,20 @@ impl Contender {
         let mut command = command(&chain, setup, core)?;
         // testpmd runs until its input ends.
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let contender = Self { process: Some(command.spawn()?), chain };
+        let contender = Self { process: Some(Pausable(command.spawn()?)), chain };
         contender
             .chain
             .left
             .ping(ipv4(2))
             .with_context(|| format!("{command:?} does not forward"))?;
-        contender.pause().map(|()| contender)
+        contender.process.iter().try_for_each(Pausable::pause).map(|()| contender)
     }
 
     /// Runs `work` while the forwarder runs.
     pub fn running<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.pid().map(|pid| kill(pid, Signal::SIGCONT)).transpose()?;
+        self.process.iter().try_for_each(Pausable::resume)?;
         let result = work();
-        self.pause().and(result)
-    }
-
-    fn pause(&self) -> Result<()> {
-        let Some(pid) = self.pid() else { return Ok(()) };
-        kill(pid, Signal::SIGSTOP)?;
-        let status = waitpid(pid, Some(WaitPidFlag::WUNTRACED))?;
-        ensure!(matches!(status, WaitStatus::Stopped(..)), "a forwarder has ended: {status:?}");
-        Ok(())
-    }
-
-    fn pid(&self) -> Option<Pid> {
-        self.process.as_ref().map(|process| Pid::from_raw(process.id() as i32))
-    }
-}
-
-impl Drop for Contender {
-    fn drop(&mut self) {
-        if let Some(process) = &mut self.process {
-            let _ = (process.kill(), process.wait());
-        }
+        self.process.iter().try_for_each(Pausable::pause).and(result)
     }
 }
 

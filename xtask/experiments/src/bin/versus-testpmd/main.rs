@@ -1,21 +1,26 @@
-//! Our forwarder against `dpdk-testpmd` and the Linux bridge, between namespaces of our own.
+//! Our forwarder against `dpdk-testpmd` and the Linux bridge between namespaces of our own, and
+//! against `dpdk-testpmd` on memif and vhost-user.
 
 mod contender;
 #[path = "../../../../../tests/support/netns.rs"]
 mod netns;
+mod pausable;
+mod peers;
+mod testpmd;
 mod traffic;
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use ixy_experiments::{Table, cores, interleaved, interleaved_medians, median, pin_to_core};
 use ixy_nf::{cli, handler_fn};
 
 use self::contender::{Contender, Hosts, Program, Setup};
 use self::netns::ipv4;
+use self::peers::Side;
 
-/// Compares forwarders on AF_PACKET and AF_XDP. Needs root, two cores and dpdk-testpmd.
+/// Compares forwarders. Needs two cores and dpdk-testpmd, and root for AF_PACKET and AF_XDP.
 #[derive(Parser)]
 struct Options {
     /// Without one, all parts run
@@ -31,6 +36,11 @@ enum Part {
     Packets,
     /// One TCP connection, plain and inside VXLAN, against the Linux bridge
     Bridge,
+    /// The rate on memif and virtio_user, with dpdk-testpmd as the peer
+    Peers {
+        /// Without any, all run
+        sides: Vec<Side>,
+    },
     /// Our forwarder, in a process of its own so that it can be paused
     #[command(hide = true)]
     Forward(cli::Args),
@@ -131,15 +141,19 @@ fn forward(args: &cli::Args) -> ixy_nf::HandlerResult {
 }
 
 fn main() -> Result<()> {
-    let parts: &[fn(usize) -> Result<()>] = match Options::parse().part {
-        Some(Part::Forward(args)) => return forward(&args).map_err(|error| anyhow!(error)),
-        Some(Part::Tcp) => &[tcp],
-        Some(Part::Packets) => &[packets],
-        Some(Part::Bridge) => &[bridge],
-        None => &[tcp, packets, bridge],
+    let (part, all_sides) = (Options::parse().part, Side::value_variants());
+    let (linux_parts, sides): (&[fn(usize) -> Result<()>], &[Side]) = match &part {
+        Some(Part::Forward(args)) => return forward(args).map_err(|error| anyhow!(error)),
+        Some(Part::Tcp) => (&[tcp], &[]),
+        Some(Part::Packets) => (&[packets], &[]),
+        Some(Part::Bridge) => (&[bridge], &[]),
+        Some(Part::Peers { sides }) => (&[], if sides.is_empty() { all_sides } else { sides }),
+        None => (&[tcp, packets, bridge], all_sides),
     };
-    ensure!(nix::unistd::geteuid().is_root(), "namespaces and AF_XDP need root");
+    let is_root = nix::unistd::geteuid().is_root();
+    ensure!(is_root || linux_parts.is_empty(), "namespaces and AF_XDP need root");
     let cores = cores(2)?;
     pin_to_core(cores[0])?;
-    parts.iter().try_for_each(|part| part(cores[1]))
+    linux_parts.iter().try_for_each(|part| part(cores[1]))?;
+    if sides.is_empty() { Ok(()) } else { peers::compare(sides, [cores[0], cores[1]]) }
 }
