@@ -69,7 +69,7 @@ fn run(options: Options) -> HandlerResult {
     };
     let idle_timeout = Duration::from_secs(options.idle_timeout.into());
     let capacity = options.connections as usize;
-    let connections = Connections::for_workers(runner.workers(), capacity, idle_timeout);
+    let connections = Connections::new(runner.workers(), capacity, idle_timeout);
     let cluster = Arc::new(Cluster::new(&options.service, backends.clone(), connections));
     let running = runner.start(|_worker| Balancer::new(cluster.clone()))?;
     let Some(path) = options.backends else { return options.common.watch(running) };

@@ -41,12 +41,7 @@ pub struct Connections {
 }
 
 impl Connections {
-    /// A table for a lone worker.
-    pub fn new(capacity: usize, idle_timeout: Duration) -> Self {
-        Self::for_workers(1, capacity, idle_timeout)
-    }
-
-    pub fn for_workers(workers: usize, capacity: usize, idle_timeout: Duration) -> Self {
+    pub fn new(workers: usize, capacity: usize, idle_timeout: Duration) -> Self {
         let count = (capacity / SMALLEST_SHARD).clamp(1, 2 * workers - 1);
         let shard =
             |index| Shard(Mutex::new(FlowTable::new((capacity + index) / count, idle_timeout)));

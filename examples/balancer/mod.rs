@@ -58,7 +58,7 @@ impl Cluster {
 
     #[inline(always)]
     fn serves(&self, destination: Address) -> bool {
-        self.services.is_empty() || self.services.iter().any(|&service| service == destination)
+        self.services.is_empty() || self.services.contains(&destination)
     }
 }
 

@@ -28,7 +28,7 @@ fn cluster(weights: [Option<u16>; 3], capacity: usize) -> Arc<Cluster> {
     Arc::new(Cluster::new(
         &services,
         backends(weights),
-        Connections::for_workers(3, capacity, IDLE_TIMEOUT),
+        Connections::new(3, capacity, IDLE_TIMEOUT),
     ))
 }
 

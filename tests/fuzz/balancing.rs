@@ -19,7 +19,7 @@ fn file(lines: &Input, outcomes: &mut Outcomes) {
 }
 
 fn packets(frames: &Input, outcomes: &mut Outcomes) {
-    let connections = Connections::new(2, Duration::from_secs(1));
+    let connections = Connections::new(1, 2, Duration::from_secs(1));
     let cluster = Cluster::new(&[], Backends::parse(SAMPLE, 2).unwrap(), connections);
     handle(Balancer::new(Arc::new(cluster)), frames, outcomes);
 }

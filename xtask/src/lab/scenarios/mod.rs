@@ -4,8 +4,8 @@ mod kmod;
 mod steering;
 mod stock;
 mod vfio;
-mod xdp;
 mod virtio;
+mod xdp;
 
 use anyhow::Result;
 

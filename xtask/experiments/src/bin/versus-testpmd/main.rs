@@ -43,8 +43,11 @@ enum Part {
     },
     /// Our forwarder, in a process of its own so that it can be paused
     #[command(hide = true)]
-    Forward(cli::Args),
+    Forward(Box<cli::Args>),
 }
+
+/// A comparison whose forwarders run on the given core.
+type OnCore = fn(usize) -> Result<()>;
 
 fn start_all(setups: &[Setup], core: usize) -> Result<Vec<Contender>> {
     setups.iter().map(|&setup| Contender::start(setup, core)).collect()
@@ -142,7 +145,7 @@ fn forward(args: &cli::Args) -> ixy_nf::HandlerResult {
 
 fn main() -> Result<()> {
     let (part, all_sides) = (Options::parse().part, Side::value_variants());
-    let (linux_parts, sides): (&[fn(usize) -> Result<()>], &[Side]) = match &part {
+    let (linux_parts, sides): (&[OnCore], &[Side]) = match &part {
         Some(Part::Forward(args)) => return forward(args).map_err(|error| anyhow!(error)),
         Some(Part::Tcp) => (&[tcp], &[]),
         Some(Part::Packets) => (&[packets], &[]),

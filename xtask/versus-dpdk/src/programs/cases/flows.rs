@@ -93,7 +93,7 @@ pub fn balance(stage: &Stage) -> Result<Samples> {
     let flows = million(stage);
     let lines = BACKENDS.map(|mac| format!("1 {}\n", ixy_nf::MacAddress(mac)));
     let backends = Backends::parse(&lines.concat(), 2).map_err(|error| anyhow!("{error}"))?;
-    let connections = Connections::new(flows.next_power_of_two(), IDLE_TIMEOUT);
+    let connections = Connections::new(1, flows.next_power_of_two(), IDLE_TIMEOUT);
     let cluster = Arc::new(Cluster::new(&[(*SERVER.ip()).into()], backends, connections));
     let mut ours = stage.ours(2, |_| Ok(Balancer::new(cluster)))?;
     ours.play(Play::new(&segments(Segment::Syn), 0..flows))?;
