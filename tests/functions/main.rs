@@ -1,7 +1,8 @@
-//! The generator, the IPsec gateway and the flow monitor. Their modules are included here, with
-//! their unit tests.
+//! The firewall, the generator, the IPsec gateway and the flow monitor. Their modules are included
+//! here, with their unit tests.
 #![cfg(all(feature = "cli", feature = "emu"))]
 
+mod filtering;
 mod generating;
 #[path = "../../examples/generator/mod.rs"]
 #[allow(dead_code, reason = "the program uses the rest")]
