@@ -81,7 +81,8 @@ impl UdpEndpoint {
     /// As for [`open`](crate::open) and [`on_port`](Self::on_port).
     pub fn bind(port: &str, address: SocketAddr, pool: &Pool) -> Result<Self> {
         let name = match linux_interface(port) {
-            Some(_) => format!("{port},udp={}", address.port()),
+            Some(_) if port.starts_with("af_xdp:") => format!("{port},udp={}", address.port()),
+            Some(_) => format!("{port},udp={},fragments=all", address.port()),
             None => port.to_owned(),
         };
         let mut config = PortConfig::default();

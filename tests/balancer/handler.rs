@@ -262,8 +262,7 @@ fn truncated_packets_are_counted() {
             frames += 1;
         }
     }
-    let dropped = bench.finish().unwrap().dropped;
-    assert_eq!(dropped["truncated"] + dropped["malformed"], frames);
+    assert_eq!(bench.finish().unwrap().dropped["truncated"], frames);
 }
 
 #[test]

@@ -119,13 +119,13 @@ fn from_the_tunnel(rules: &str, frames: Vec<Vec<u8>>) -> serde_json::Value {
     let [local, remote] = OVER_IPV4.map(|address| address.parse::<IpAddr>().unwrap());
     let wrap = |mut frame: Vec<u8>| {
         Vxlan::new(1, remote, local).push(&mut frame).unwrap();
-        frame[..6].copy_from_slice(&[2, 0, 0, 0, 0, 0x77]);
+        frame[..6].copy_from_slice(&[2, 0, 0, 0, 0, 2]);
         frame
     };
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("rules"), rules).unwrap();
-    write_pcap(&folder.path().join("in"), &frames.into_iter().map(wrap).collect::<Vec<_>>());
-    let line = "emu:82599 emu:82599,mac=02:00:00:00:00:77,rx_pcap=in --rules rules";
+    write_pcap(folder.path().join("in"), frames.into_iter().map(wrap));
+    let line = "emu:82599 emu:82599,rx_pcap=in --rules rules";
     run(&mut example("firewall", &folder, line)).json()
 }
 

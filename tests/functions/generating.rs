@@ -217,15 +217,15 @@ fn it_waits_for_the_link() {
     isolated(|| {
         let [tester, device] = [(); 2].map(|()| netns::Namespace::new());
         tester.veth("a", &device, "a");
-        device.run("ip link set a down");
+        device.run("ip link set dev a down");
         support::wait_until("the link is down", || {
-            tester.run("ip link show a").contains("NO-CARRIER")
+            tester.run("ip link show dev a").contains("NO-CARRIER")
         });
         let mut generator =
             example("generator", ".", "af_packet:a --count 10 --rate 1M --linger 0");
         let mut generator = tester.enter(|| spawn(&mut generator));
         generator.wait_for("link down");
-        device.run("ip link set a up");
+        device.run("ip link set dev a up");
         let report = generator.wait().json();
         assert_eq!(report["tx_packets"], 10, "{report}");
     });

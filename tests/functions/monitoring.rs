@@ -10,8 +10,9 @@ use serde_json::Value;
 use crate::support::{self, padded, read_pcap, run, spawn, write_pcap};
 use crate::{example, mutations, udp};
 
-/// The longest frame that a port takes with `--mtu 9000`, if it has no tags.
-const LONGEST_FRAME: u64 = 9014;
+const MTU: u64 = 9000;
+/// The longest frame that a port takes, if it has no tags.
+const LONGEST_FRAME: u64 = MTU + 14;
 
 /// Packets and bytes by protocol, source, source port, destination and destination port.
 type Counts = BTreeMap<String, (u64, u64)>;
@@ -29,7 +30,7 @@ fn counts(report: &Value) -> Counts {
 #[derive(Default)]
 struct Reference {
     all: Counts,
-    /// Without the frames that are too long for any port.
+    /// As a port replays them: long TCP frames in segments, and other long frames not at all.
     wire_sized: Counts,
     too_long: u64,
     not_ip: u64,
@@ -40,7 +41,7 @@ fn ask_tshark(file: &Path) -> Option<Reference> {
     let line = "-n -oip.defragment:FALSE -oipv6.defragment:FALSE -zconv,tcp -zconv,udp -Tfields \
                 -Eoccurrence=f -eframe.cap_len -eip.proto -eip.src -eip.dst -eip.len -eipv6.nxt \
                 -eipv6.fraghdr.nxt -eipv6.src -eipv6.dst -eipv6.plen -etcp.srcport -etcp.dstport \
-                -eudp.srcport -eudp.dstport -r";
+                -eudp.srcport -eudp.dstport -etcp.len -r";
     let finished = run(support::tool("tshark")?.args(line.split_whitespace()).arg(file));
     assert!(finished.status.success(), "{}", finished.stderr);
     let (mut reference, mut table) = (Reference::default(), 0);
@@ -64,17 +65,24 @@ fn ask_tshark(file: &Path) -> Option<Reference> {
             }
             _ => (fields[1], fields[2], fields[3], number(fields[4])),
         };
-        let (from, to) = match (protocol, &fields[10..]) {
+        let (from, to) = match (protocol, &fields[10..14]) {
             ("6", &[from, to, _, _]) | ("17", &[_, _, from, to]) if !from.is_empty() => (from, to),
             _ => ("0", "0"),
         };
-        let fits = number(fields[0]) <= LONGEST_FRAME;
-        reference.too_long += u64::from(!fits);
-        let tables = [&mut reference.all, &mut reference.wire_sized];
-        for counts in tables.into_iter().take(1 + usize::from(fits)) {
+        let add = |counts: &mut Counts, packets, bytes| {
             let key = format!("{protocol} {source} {from} {destination} {to}");
             let totals = counts.entry(key).or_default();
-            *totals = (totals.0 + 1, totals.1 + bytes);
+            *totals = (totals.0 + packets, totals.1 + bytes);
+        };
+        add(&mut reference.all, 1, bytes);
+        if number(fields[0]) <= LONGEST_FRAME {
+            add(&mut reference.wire_sized, 1, bytes);
+        } else if protocol == "6" {
+            let (payload, headers) = (number(fields[14]), bytes - number(fields[14]));
+            let segments = payload.div_ceil(MTU - headers);
+            add(&mut reference.wire_sized, segments, payload + segments * headers);
+        } else {
+            reference.too_long += 1;
         }
     }
     Some(reference)
@@ -98,7 +106,7 @@ fn flows_equal_tshark_s_on_real_captures() {
         let conversations = ["tcp_conversations", "udp_conversations"];
         assert_eq!(conversations.map(|field| read[field].clone()), tshark.conversations, "{name}");
 
-        let line = format!("emu:82599,rx_pcap={name} --mtu 9000 --workers 2 --poll interrupt");
+        let line = format!("emu:82599,rx_pcap={name} --mtu {MTU} --workers 2 --poll interrupt");
         let received = run(&mut example("monitor", &folder, &line)).json();
         assert_eq!(counts(&received), tshark.wire_sized, "{name}");
         let too_long = received["dropped"]["rx_oversize"].as_u64().unwrap_or(0);

@@ -281,7 +281,10 @@ fn the_interface_may_be_renamed_while_frames_are_sent(name: &str) {
         });
         while !renaming.is_finished() {
             near.control.check().unwrap();
-            near.send(&frame(0, 60));
+            // A frame that is queued just as the interface goes down waits there until it is up.
+            near.batch.push_bytes(&frame(0, 60)).unwrap();
+            near.tx.send(&mut near.batch).unwrap();
+            near.batch.clear();
         }
     });
     pair.near.run("ip link set eth10 up");

@@ -79,7 +79,7 @@ fn tcp_and_long_datagrams_cross_narrow_links() {
         let (far, address) = (Namespace::new(), IpAddr::from([198, 51, 100, 2]));
         network.server.veth("eth1", &far, "eth0");
         network.server.run("ip address add 198.51.100.1/24 dev eth1");
-        network.server.sysctl("net.ipv4.ip_forward", "1");
+        network.server.sysctl("ipv4/ip_forward", "1");
         far.run("ip address add 198.51.100.2/24 dev eth0");
         far.run("ip route add default via 198.51.100.1");
         // The hosts' own links stay wide, so only ICMP can tell them: one error is the NAT's own,

@@ -48,7 +48,9 @@ fn no_part_of_a_frame_that_spans_descriptors_is_delivered(chip: Chip) {
         let good = numbered(40, 60);
         for (place, len) in (0..40).zip([2148, 4200, 9000].into_iter().cycle()) {
             let frames = [&good[..place], &[plain(len)], &good[place..]].concat();
-            assert!(rig.receive(&frames) == good, "{len} bytes at {place}, burst {burst}");
+            // The rig gives up after a few polls that yield nothing, as those of the parts do.
+            let received = [rig.receive(&frames), rig.receive(&[])].concat();
+            assert!(received == good, "{len} bytes at {place}, burst {burst}");
         }
         let counters = rig.counters();
         assert_eq!((rx_drops(&counters), counters.rx_packets), (vec![("rx_oversize", 40)], 1600));

@@ -13,13 +13,13 @@ fn the_tracker_follows_captured_sessions() {
     let Some(folder) = captures() else { return };
     // The TCP segments that tcpdump counts, and the connections in which tshark sees no FIN, a FIN
     // from one side, and FINs from both. In Wikipedia's, one more stream is a lone SYN-ACK.
-    // Gigabytes were cut from one FTP transfer, so its last 20 segments are outside the window.
+    // Gigabytes were cut from one FTP transfer, so 14 segments are invalid, for Linux too.
     // The capture of bro.org misses some data, which one segment acknowledges.
     let files = [
         ("pcpp-one_tcp_stream.pcap", 36, [1, 0, 0], 0),
         ("pcpp-three_http_streams.pcap", 28, [0, 0, 3], 0),
         ("pcpp-nanosecs_big_endian.pcap", 10, [0, 1, 0], 0),
-        ("zeek-ftp-bigtransfer.pcap", 83, [1, 0, 2], 20),
+        ("zeek-ftp-bigtransfer.pcap", 83, [1, 0, 2], 14),
         ("zeek-http-bro.org.pcap", 751, [1, 0, 12], 1),
         ("zeek-tcp-timestamp.pcap", 878, [0, 0, 1], 0),
         ("zeek-wikipedia.pcap", 78, [9, 0, 0], 1),

@@ -19,7 +19,7 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, So
 use nix::sys::time::TimeVal;
 
 use crate::support::netns::{DEADLINE, Namespace, ipv4, ipv6};
-use crate::support::{isolated, tool};
+use crate::support::{captures, isolated, read_pcap, tool};
 
 const OUR_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 const ROUTER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
@@ -41,7 +41,7 @@ struct Kernel {
 impl Kernel {
     fn new() -> Self {
         let [router, ours] = [(); 2].map(|()| Namespace::new());
-        router.veth("eth0", &ours, "eth0");
+        router.veth_with("eth0", &ours, "eth0", "mtu 65000");
         router.run("ip link set eth0 address 02:00:00:00:00:01");
         router.add_addresses("eth0", 1);
         router.run("nft add table inet test");
@@ -74,7 +74,7 @@ impl Kernel {
 
     fn track(&self, frame: &[u8]) -> Tracked {
         socket::send(self.socket.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
-        let (sent, mut buffer) = (Packet::parse(frame).unwrap(), [0; 2048]);
+        let (sent, mut buffer) = (Packet::parse(frame).unwrap(), [0; 1 << 16]);
         loop {
             let len =
                 socket::recv(self.socket.as_raw_fd(), &mut buffer, MsgFlags::empty()).unwrap();
@@ -285,6 +285,24 @@ fn tcp_is_judged_as_the_kernel_judges_it() {
             "{segments} segments, {invalid} invalid; Conntrack lost one in {misled} conversations"
         );
         assert!(misled <= conversations / 100);
+    });
+}
+
+/// Gigabytes were cut from this capture, so some of its last segments are far outside the window.
+#[test]
+fn a_real_transfer_with_a_gap_is_judged_as_the_kernel_judges_it() {
+    let Some(folder) = captures() else { return };
+    with_kernel(|kernel| {
+        let (mut tracker, mut invalid) = (Sequential::new(Tracker::default(), 0), 0);
+        for mut frame in read_pcap(folder.join("zeek-ftp-bigtransfer.pcap")) {
+            frame[..12].copy_from_slice([ROUTER_MAC, OUR_MAC].as_flattened());
+            let Ok(mut packet) = Packet::parse(&mut frame[..]) else { continue };
+            packet.fill_transport_checksum();
+            let theirs = kernel.track(&frame);
+            assert_eq!(apply(&mut tracker, &frame), theirs, "{}", describe(&frame));
+            invalid += usize::from(!theirs.passes());
+        }
+        assert_eq!(invalid, 14);
     });
 }
 

@@ -77,7 +77,11 @@ fn damage_is_named_and_foreign_frames_are_ignored() {
     let stream = |circuit: &mut Circuit| Stream::new(circuit).exchange(circuit, 3);
     assert_finds(|frame| vec![frame; 2], stream, "frame 0 came when frame 1 was due");
     assert_finds(|frame| vec![frame[..1000].into()], stream, "came back with 1000");
-    assert_finds(|frame| vec![[&frame[..9013], &[!frame[9013]]].concat()], stream, "byte 9013");
+    let flip_last = |mut frame: Vec<u8>| {
+        frame.last_mut().into_iter().for_each(|last| *last = !*last);
+        vec![frame]
+    };
+    assert_finds(flip_last, stream, "byte 9013");
     on_cable(|frame| vec![vec![0xff; 70], frame], PATIENCE, contents::counters).unwrap();
 }
 

@@ -18,6 +18,9 @@ use super::flows::{Flow, Selection};
 // Offsets in an untagged frame.
 const TYPE_FIELD: u32 = 12;
 const IP: u32 = 14;
+/// "More fragments" and the offset.
+const IPV4_FRAGMENT_BITS: u32 = 0x3fff;
+const IPV6_FRAGMENT: u8 = 44;
 
 // The scratch words.
 const ETHER_TYPE: u32 = 0;
@@ -123,7 +126,7 @@ fn note_protocol_and_ports() -> Vec<sock_filter> {
         load(BPF_B, IP + 9),
         note(PROTOCOL),
         load(BPF_H, IP + 6),
-        jump(BPF_JMP | BPF_JSET, 0x3fff, (4 + ipv6.len() + ports.len()) as u8, 0),
+        jump(BPF_JMP | BPF_JSET, IPV4_FRAGMENT_BITS, (4 + ipv6.len() + ports.len()) as u8, 0),
         load(BPF_B, IP),
         statement(BPF_ALU | BPF_AND, 0xf),
         statement(BPF_ALU | BPF_LSH, 2),
@@ -146,6 +149,8 @@ enum Test {
     Noted(u32, RangeInclusive<u16>),
     /// These bits of the frame's word at `offset` have this value.
     Word { offset: u32, mask: u32, value: u32 },
+    /// One of these bits of the frame's word at `offset` is set.
+    AnyBit { offset: u32, mask: u32 },
 }
 
 impl Test {
@@ -164,6 +169,11 @@ impl Test {
                 load(BPF_W, offset),
                 statement(BPF_ALU | BPF_AND, mask),
                 skip_unless(value, on_failure.into()),
+            ],
+            Self::AnyBit { offset, mask } => [
+                load(BPF_W, offset),
+                statement(BPF_ALU | BPF_AND, mask),
+                jump(BPF_JMP | BPF_JEQ, 0, on_failure, 0),
             ],
         }
     }
@@ -184,6 +194,13 @@ fn alternatives(flow: &Flow) -> Vec<Vec<Test>> {
         Flow::EtherType(ether_type) => vec![vec![Test::equal(ETHER_TYPE, *ether_type)]],
         Flow::Protocol(protocol) => vec![vec![Test::equal(PROTOCOL, *protocol)]],
         Flow::Address(network) => in_network(*network),
+        Flow::Fragments => vec![
+            vec![
+                Test::equal(ETHER_TYPE, ether_type::IPV4),
+                Test::AnyBit { offset: IP + 4, mask: IPV4_FRAGMENT_BITS },
+            ],
+            vec![Test::equal(ETHER_TYPE, ether_type::IPV6), Test::equal(PROTOCOL, IPV6_FRAGMENT)],
+        ],
     }
 }
 

@@ -30,6 +30,8 @@ pub enum Flow {
     Protocol(u8),
     /// IP packets from or to this network.
     Address(Prefix),
+    /// Fragments of IP packets, whatever they carry.
+    Fragments,
 }
 
 /// The frames of any of `flows`, or all if that is empty, but for those of any of `except`.

@@ -15,6 +15,7 @@ const DEFAULT_BLOCK: usize = 128 << 10;
 const DEFAULT_TIMEOUT_MS: u64 = 1;
 
 const FLOWS: [&str; 5] = ["udp", "tcp", "ethertype", "protocol", "address"];
+const FRAGMENTS: &str = "fragments";
 const EXCEPTIONS: [&str; 5] =
     ["except_udp", "except_tcp", "except_ethertype", "except_protocol", "except_address"];
 
@@ -25,7 +26,9 @@ pub(crate) fn open_af_packet_by_name(
 ) -> Result<Port> {
     let (flows, except) = selection(&mut name)?;
     let options = AfPacketConfig { flows, except, batching: batching(&mut name)? };
-    name.finish(&[&FLOWS[..], &EXCEPTIONS, &["batching", "block", "block_timeout"]].concat())?;
+    name.finish(
+        &[&FLOWS[..], &EXCEPTIONS, &[FRAGMENTS, "batching", "block", "block_timeout"]].concat(),
+    )?;
     open_af_packet(name.target(), pool, config, &options)
 }
 
@@ -69,14 +72,15 @@ fn xdp_options(name: &mut PortName) -> Result<AfXdpConfig> {
         range(text).filter(|queues| !queues.is_empty())
     })?;
     let queues = queues.into_iter().flatten().map(usize::from).collect();
-    name.finish(&[&FLOWS[..], &EXCEPTIONS, &["mode", "queues"]].concat())?;
+    name.finish(&[&FLOWS[..], &EXCEPTIONS, &[FRAGMENTS, "mode", "queues"]].concat())?;
     Ok(AfXdpConfig { flows, except, copy, generic, queues })
 }
 
 /// The flows to take, and the exceptions. A service that stays with the kernel has its port at one
 /// end or the other, depending on who has connected.
 fn selection(name: &mut PortName) -> Result<(Vec<Flow>, Vec<Flow>)> {
-    let taken = flows(name, FLOWS, [Flow::Udp, Flow::Tcp])?;
+    let mut taken = flows(name, FLOWS, [Flow::Udp, Flow::Tcp])?;
+    taken.extend(name.take(FRAGMENTS, "`all`", |it| (it == "all").then_some(Flow::Fragments))?);
     Ok((taken, flows(name, EXCEPTIONS, [Flow::UdpEitherEnd, Flow::TcpEitherEnd])?))
 }
 
