@@ -137,12 +137,19 @@ unsupported_card() {
     forwarder_refuses "8086:10d3 is not a supported .*; .*af_packet" "$UNSUPPORTED"
 }
 
+# unchrooted COMMAND...: the script runs in a chroot, where nobody may make a user namespace.
+unchrooted() {
+    # shellcheck disable=SC2016
+    nsenter --target 1 --mount /busybox unshare -m /busybox sh -ec \
+        'cd /host; /busybox mount --move . /; exec /busybox chroot . /usr/bin/env "$@"' sh "$@"
+}
+
 # The capability to lock memory counts for nothing in a user namespace, to the kernel and the doctor.
 doctor_in_a_user_namespace() {
     ulimit -l 1024
     local memlock='.checks[] | select(.name == "memlock").status'
     equal "$(ixyctl doctor "$NIC0" --json | jq -r "$memlock")" ok
-    local inside=("${AS_USER[@]}" unshare --map-root-user)
+    local inside=(unchrooted "${AS_USER[@]}" unshare --map-root-user)
     equal "$("${inside[@]}" ixyctl doctor "$NIC0" --json | jq -r "$memlock")" warning
     refused "of locked memory" "${inside[@]}" forwarder "$NIC0" --duration 1
 }
