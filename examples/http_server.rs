@@ -1,7 +1,7 @@
 //! A web server on the `smoltcp` stack, with no socket of the kernel's.
 //!
 //! ```text
-//! cargo run --release --features smoltcp --example http_server -- emu:82599,tap=tap0
+//! cargo run --release --features smoltcp --example http_server -- tap:tap0
 //! curl http://192.0.2.2/          # a greeting
 //! curl http://192.0.2.2/1000000   # so many bytes
 //! ```
@@ -29,7 +29,7 @@ const GREETING: &str = "Hello from smoltcp on ixy-nf\n";
 /// Answers HTTP on port 80 until it is interrupted: `/` with a greeting, `/N` with N bytes.
 #[derive(clap::Parser)]
 struct Options {
-    /// A PCI address, af_packet:INTERFACE, af_xdp:INTERFACE or emu:82599,tap=NAME
+    /// A PCI address, af_packet:INTERFACE, af_xdp:INTERFACE, tap:NAME or any other port
     port: std::ffi::OsString,
 
     /// The server's IPv4 or IPv6 address, with the length of its network

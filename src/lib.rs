@@ -6,8 +6,9 @@
 //!   [`cli`] module adds a command line, and a [`TestBench`] runs the same handler in a unit test.
 //! - [`open`] ports yourself, and call [`RxQueue::recv`] and [`TxQueue::send`] from your own threads.
 //!
-//! Either way a port is a card (an Intel 82599 or X710), a Linux interface, or the software NIC of
-//! [`emu`], and the code is the same.
+//! Either way a port is a card (an Intel 82599 or X710, or virtio-net), a Linux interface, a socket
+//! to another process, or the software NIC of [`emu`], and the code is the same. [`packet`] reads and
+//! changes headers, [`net`] has routes, neighbours and ICMP, and a [`FlowTable`] keeps state.
 //!
 //! ```
 //! use ixy_nf::{Runner, Verdict, handler_fn};
@@ -34,9 +35,11 @@
 //! |---|---|
 //! | `cli` | The [`cli`] module, the [`ControlServer`], `Serialize` for [`Report`], and `ixyctl` |
 //! | `emu` | The [`emu`] module, `emu:` ports and the [`TestBench`] |
+//! | `memif` | `memif:` ports |
 //! | `metrics` | The [`MetricsServer`] and `--metrics` |
 //! | `smoltcp` | `SmoltcpDevice`, which puts the smoltcp TCP/IP stack on any port |
 //! | `tokio` | `AsyncRxQueue` and `AsyncTxQueue`, which tasks can await, and `SmoltcpDevice::wait_async` |
+//! | `virtio` | virtio-net devices, and `virtio_user:` ports |
 
 #[cfg(feature = "tokio")]
 mod asynchronous;

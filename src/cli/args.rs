@@ -15,7 +15,8 @@ use crate::{Balancing, Poll, Runner, RunnerBuilder, Steer, metronome};
 #[command(about = None, long_about = None)]
 #[group(skip)]
 pub struct Args {
-    /// A PCI address, af_packet:INTERFACE, af_xdp:INTERFACE, tap:NAME, emu:82599 or emu:x710
+    /// A PCI address, af_packet:INTERFACE, af_xdp:INTERFACE, tap:NAME, memif:SOCKET,
+    /// virtio_user:SOCKET, emu:82599 or emu:x710
     ///
     /// The software NICs take options after commas: rx_pcap=FILE, tx_pcap=FILE, loop=N,
     /// gen=FRAME_BYTES, flows=N, count=N, rate=PPS and tap=NAME. With no port, the program runs for

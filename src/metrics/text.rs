@@ -27,6 +27,8 @@ const PORT: &[Metric<PortReport, u64>] = &[
     ("port_tx_packets_total", "Frames that left the port.", |port| port.tx_packets),
     ("port_tx_bytes_total", "Bytes that left the port.", |port| port.tx_bytes),
     ("port_pool_empty_total", "Polls that found no free buffer.", |port| port.pool_empty),
+    ("port_recoveries_total", "Resets that the port made by itself.", |port| port.recoveries),
+    ("port_warnings_total", "Troubles that needed no reset.", |port| port.device_warnings),
 ];
 
 const WORKER: &[Metric<WorkerReport, f64>] = &[

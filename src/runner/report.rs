@@ -83,6 +83,12 @@ pub struct PortReport {
     pub tx_queue_packets: Vec<u64>,
     /// Polls that left frames waiting because the pool had no buffer.
     pub pool_empty: u64,
+    /// Frames that asked for checksums, and left with one that could not be computed.
+    pub tx_checksums_skipped: u64,
+    /// How often it has reset its device by itself, to get over a fault.
+    pub recoveries: u64,
+    /// Troubles that it has got by without a reset, such as a refusal by the firmware.
+    pub device_warnings: u64,
     /// How much of its capture file has been replayed, from 0 to 1.
     #[cfg_attr(feature = "cli", serde(skip_serializing_if = "Option::is_none"))]
     pub progress: Option<f64>,
@@ -185,6 +191,9 @@ impl PortReport {
             rx_queue_backlog: Vec::new(),
             tx_queue_packets: counters.tx_queue_packets,
             pool_empty: counters.pool_empty,
+            tx_checksums_skipped: counters.tx_checksums_skipped,
+            recoveries: counters.recoveries,
+            device_warnings: counters.device_warnings,
             progress,
         }
     }
