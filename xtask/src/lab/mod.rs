@@ -7,6 +7,7 @@ mod kernel;
 mod namespace;
 mod qemu;
 mod scenarios;
+mod side_by_side;
 
 use std::collections::BTreeSet;
 use std::env;
@@ -94,25 +95,17 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     if !options.no_build {
         build(shell, &chosen, binaries)?;
     }
+    let [scenario] = chosen[..] else { return side_by_side::run(&xtask, &chosen, options.verbose) };
 
-    let mut failed = Vec::new();
-    for scenario in &chosen {
-        println!("{}", scenario.name);
-        let out = binaries.with_file_name("lab").join(scenario.name);
-        shell.remove_path(&out)?;
-        shell.create_dir(&out)?;
-        let verbose = options.verbose;
-        let lab = Lab { shell, out, binaries, debian: &debian, qemu: &qemu, verbose };
-        let start = Instant::now();
-        match (scenario.run)(&lab) {
-            Ok(()) => println!("  passed in {:.0?}", start.elapsed()),
-            Err(error) => {
-                println!("  FAILED: {error:#}\n  logs are in {}", lab.out.display());
-                failed.push(scenario.name);
-            }
-        }
-    }
-    ensure!(failed.is_empty(), "the lab failed in {}", failed.join(", "));
+    println!("{}", scenario.name);
+    let out = binaries.with_file_name("lab").join(scenario.name);
+    shell.remove_path(&out)?;
+    shell.create_dir(&out)?;
+    let lab = Lab { shell, out, binaries, debian: &debian, qemu: &qemu, verbose: options.verbose };
+    let start = Instant::now();
+    (scenario.run)(&lab)
+        .with_context(|| format!("{} FAILED; logs are in {}", scenario.name, lab.out.display()))?;
+    println!("  passed in {:.0?}", start.elapsed());
     Ok(())
 }
 

@@ -18,6 +18,8 @@ pub(super) struct Flakiness {
     /// The PHY is being set up, and cannot be asked.
     busy_until: Duration,
     grace: u8,
+    /// The last command has asked for the PHY's initial abilities.
+    is_probing_phy: bool,
 }
 
 impl Flakiness {
@@ -34,7 +36,12 @@ impl Flakiness {
         const BROADCAST: u16 = 1 << 2;
         let is_spared = self.grace > 0;
         self.grace = self.grace.saturating_sub(1);
+        let asks_for_initial =
+            command.opcode == GET_PHY_ABILITIES && command.parameters[0] & 2 != 0;
+        let is_probing_phy = std::mem::replace(&mut self.is_probing_phy, asks_for_initial);
         let may_be_refused = match command.opcode {
+            // This query is part of `i40e_aq_get_phy_capabilities`, without which Linux opens no port.
+            GET_LINK_STATUS if is_probing_phy => false,
             SET_PHY_CONFIG | RESTART_LINK => {
                 self.busy_until = core.now + core.quirks.time(QUIRK, 600..=1000)?;
                 false

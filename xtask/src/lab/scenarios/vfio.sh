@@ -215,6 +215,7 @@ follows_the_link() {
     host toggle_cable 2
     eventually 30 forwarder_said "$NIC2.*link.* down"
     stop_forwarder
+    host toggle_cable 2
 }
 
 linux_works_again() {

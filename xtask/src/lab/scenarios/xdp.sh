@@ -33,7 +33,8 @@ traffic() {
 }
 
 connections_are_closed() {
-    [[ -z $(ss -N wire0 -Ht exclude time-wait)$(ss -N wire1 -Ht exclude time-wait) ]]
+    local open=(-Ht state connected exclude time-wait)
+    [[ -z $(ss -N wire0 "${open[@]}")$(ss -N wire1 "${open[@]}") ]]
 }
 
 # A burst from each host, on many flows, which nobody answers.
