@@ -9,9 +9,10 @@ use std::collections::{HashMap, HashSet};
 /// The lines of `released`, the listing of `package`, that are gone. `today` holds all listings.
 pub fn lost_lines<'a>(package: &str, released: &'a str, today: &str) -> Vec<&'a str> {
     let prefix = format!("{}::", package.replace('-', "_"));
-    let mut subjects: HashMap<String, Vec<&str>> = HashMap::new();
+    let mut shapes: HashMap<String, Vec<_>> = HashMap::new();
     for line in today.lines() {
-        subjects.entry(shape(line)).or_default().push(subject(line, &prefix));
+        let (head, bounds) = split_bounds(line);
+        shapes.entry(shape(head)).or_default().push((subject(line, &prefix), bounds));
     }
     let old: HashSet<_> = released.lines().collect();
     let moved = today.lines().filter(|line| !old.contains(line));
@@ -24,13 +25,25 @@ pub fn lost_lines<'a>(package: &str, released: &'a str, today: &str) -> Vec<&'a 
         })
     };
     let is_kept = |line: &str| {
-        let path = subject(line, &prefix);
-        let same_shape = subjects.get(&shape(line));
-        same_shape.is_some_and(|paths| paths.contains(&path) || has_moved(path))
+        let (path, (head, bounds)) = (subject(line, &prefix), split_bounds(line));
+        let mut same_shape = shapes.get(&shape(head)).into_iter().flatten();
+        same_shape.any(|(now, needs)| (*now == path || has_moved(path)) && needs.is_subset(&bounds))
     };
-    // No program can rely on the lack of an auto trait.
-    let is_negative = |line: &str| line.starts_with("impl") && line.contains(" !core::");
-    released.lines().filter(|line| !is_negative(line) && !is_kept(line)).collect()
+    released.lines().filter(|line| can_be_relied_on(line) && !is_kept(line)).collect()
+}
+
+/// No program can rely on the lack of an auto trait, or call `drop`.
+fn can_be_relied_on(line: &str) -> bool {
+    let is_negative = line.starts_with("impl") && line.contains(" !core::");
+    !(is_negative || line.contains("ops::drop::Drop for") || line.ends_with("::drop(&mut self)"))
+}
+
+/// An implementation that needs fewer bounds than before serves the same programs.
+fn split_bounds(line: &str) -> (&str, HashSet<String>) {
+    match line.split_once(" where ").filter(|_| line.starts_with("impl")) {
+        Some((head, bounds)) => (head, bounds.split(", ").map(shape).collect()),
+        None => (line, HashSet::new()),
+    }
 }
 
 fn is_in_path(character: char) -> bool {
@@ -48,6 +61,8 @@ fn subject<'a>(line: &'a str, prefix: &str) -> &'a str {
 
 /// The line without modules in its paths, and without the names of this project's crates.
 fn shape(line: &str) -> String {
+    // Whether private fields have names makes no difference to a program.
+    let line = line.strip_suffix("(_)").filter(|_| line.starts_with("pub struct")).unwrap_or(line);
     let line = line.replace("pub const fn ", "pub fn ");
     let pieces = line.split_inclusive(|c| !is_in_path(c)).map(|piece| {
         let Some((name, mut rest)) = piece.split_once("::") else { return piece.to_owned() };
@@ -88,6 +103,14 @@ pub fn ixy_nf::net::Flow::open(&ixy_corec::device::Device) -> ixy_corec::error::
     fn a_lost_auto_trait_or_another_type_is_found() {
         assert_eq!(lost_after(&[("impl core::marker::Send", "impl !core::marker::Send")], ""), 1);
         assert_eq!(lost_after(&[("ixy_corec::error::Error", "std::io::Error")], ""), 1);
+    }
+
+    #[test]
+    fn an_implementation_may_lose_bounds_and_gain_none() {
+        let fewer = "impl<A, B> core::marker::Unpin for ixy_nf::Pair<A, B> where A: Unpin";
+        let more = format!("{fewer}, B: Unpin");
+        assert_eq!(lost_lines("ixy-nf", &more, fewer).len(), 0);
+        assert_eq!(lost_lines("ixy-nf", fewer, &more).len(), 1);
     }
 
     #[test]

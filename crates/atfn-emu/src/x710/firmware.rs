@@ -139,6 +139,8 @@ impl Firmware {
             // These have no effect beyond their check of the VSI.
             ADD_CONTROL_FILTER | REMOVE_CONTROL_FILTER => switch.vsi(command, 10).map(drop),
             LIMIT_VSI_BANDWIDTH => switch.vsi(command, 0).map(drop),
+            // Linux sends these around a change of traffic classes, with its queues stopped.
+            SUSPEND_PORT_TX | RESUME_PORT_TX => Ok(()),
             SET_VSI_TC_BANDWIDTH => switch.set_bandwidth(core, command),
             QUERY_VSI_BANDWIDTH | QUERY_VSI_ETS | QUERY_VEB_ETS | QUERY_VEB_BANDWIDTH => {
                 switch.describe_bandwidth(core, command)

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::vector::VectorControl;
 use crate::port::{TxBackend, cause};
 use crate::{Drops, FlowRule, Link, MacAddress, PortConfig, Result, Rss};
 
@@ -52,6 +51,17 @@ pub(crate) struct ChipCounters {
     pub rx_dropped: Drops,
     /// Frames whose descriptor was completed although they did not leave.
     pub tx_dropped: Drops,
+}
+
+/// A vector's register, and what to store in it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct VectorControl {
+    pub register: u32,
+    /// Reads as set while the vector is enabled.
+    pub enabled_bit: u32,
+    pub enable: u32,
+    /// Also makes the vector fire, so that a lost event does no harm.
+    pub enable_and_fire: u32,
 }
 
 /// How a receive queue's next write-back is made to raise its vector, once. An earlier write-back

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
+use super::chip::VectorControl;
 use super::descriptors::Doorbell;
 use crate::buffer::Entry;
 use crate::{Device, Result};
@@ -20,17 +21,6 @@ const LOOK_INTERVAL_NS: u64 = 8_000;
 /// A vector that stays enabled for this long, many times its interval, has no event pending.
 const REST_NS: u64 = 1_000_000;
 const NOT_YET: u64 = u64::MAX;
-
-/// A vector's register, and what to store in it.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct VectorControl {
-    pub register: u32,
-    /// Reads as set while the vector is enabled.
-    pub enabled_bit: u32,
-    pub enable: u32,
-    /// Also makes the vector fire, so that a lost event does no harm.
-    pub enable_and_fire: u32,
-}
 
 pub(super) struct Vector {
     /// The ring's position at which the vector has come to rest: it is enabled, and only a new

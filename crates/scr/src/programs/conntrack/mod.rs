@@ -24,7 +24,7 @@ use crate::{Program, Stamp};
 /// Only unfragmented TCP has events. The control event forgets the connection of a flow. [`Tracker`]
 /// also follows the other protocols, and its event holds TCP's options exactly, where this one has a
 /// single byte for them.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Conntrack(Tracker);
 
 impl Conntrack {
@@ -41,6 +41,12 @@ impl Conntrack {
     /// The number of connections remembered.
     pub fn tracked(&self) -> usize {
         self.0.tracked()
+    }
+}
+
+impl Default for Conntrack {
+    fn default() -> Self {
+        Self::new(&ConntrackConfig::default())
     }
 }
 

@@ -8,9 +8,8 @@
 use super::function::Function;
 use super::regs::*;
 use crate::Result;
-use crate::drivers::intel::chip::INTERRUPT_INTERVAL_MICROS;
+use crate::drivers::intel::chip::{INTERRUPT_INTERVAL_MICROS, VectorControl};
 use crate::drivers::intel::registers::Registers;
-use crate::drivers::intel::vector::VectorControl;
 
 const ENABLE: u32 = DYN_CTL_INTENA | DYN_CTL_KEEP_INTERVALS;
 const ENABLE_AND_FIRE: u32 = ENABLE | DYN_CTL_SWINT_TRIG | DYN_CTL_SWINT_AT_ONCE;

@@ -54,13 +54,13 @@ impl Medium {
         // Flow control is off, so it is not advertised (`ixgbe_setup_fc_generic`).
         registers.clear(PCS1GANA, PCS1GANA_PAUSE)?;
         let mode = plain_mode(registers)?;
+        self.crosstalk = self.media == Media::Cage && eeprom::has_crosstalk(registers)?;
         match self.media {
             // ixgbe_setup_loopback_link_82599
             _ if self.loopback => {
                 restart(registers, mode & !AUTOC_LMS | AUTOC_LMS_10G_NO_AN | AUTOC_FLU)
             }
             Media::Cage => {
-                self.crosstalk = eeprom::has_crosstalk(registers)?;
                 let module = module::identify(registers)?;
                 self.bring_up_module(registers, module)
             }
@@ -149,7 +149,8 @@ impl Medium {
             registers.settle(millis(5))?;
             status = registers.read(LINKS)?;
         }
-        let phantom = self.crosstalk && !registers.any(ESDP, ESDP_MODULE_PRESENT)?;
+        let phantom =
+            self.crosstalk && self.has_cage() && !registers.any(ESDP, ESDP_MODULE_PRESENT)?;
         if status & LINKS_UP == 0 || phantom {
             return Ok(Link::default());
         }
