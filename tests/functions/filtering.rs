@@ -30,7 +30,7 @@ impl Site {
         outside.sysctl("ipv6/conf/eth0/accept_dad", "0");
         outside.sysctl("ipv6/conf/eth0/disable_ipv6", "0");
         outside.run(&format!("ip address add {remote} peer {local} dev eth0"));
-        let ends = format!("local {remote} remote {local} dstport 4789");
+        let ends = format!("local {remote} remote {local} dev eth0 dstport 4789");
         outside.run(&format!("ip link add tunnel up type vxlan id 42 {ends}"));
         outside.add_addresses("tunnel", 2);
 

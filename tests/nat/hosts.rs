@@ -81,11 +81,13 @@ fn tcp_and_long_datagrams_cross_narrow_links() {
         network.server.run("ip address add 198.51.100.1/24 dev eth1");
         network.server.sysctl("ipv4/ip_forward", "1");
         far.run("ip address add 198.51.100.2/24 dev eth0");
-        far.run("ip route add default via 198.51.100.1");
-        // The hosts' own links stay wide, so only ICMP can tell them: one error is the NAT's own,
-        // and the other passes through it.
+        // The client's link stays wide and the far host offers full segments, so only ICMP can tell
+        // the client: one error is the NAT's own, and the other passes through it.
+        far.run("ip route add default via 198.51.100.1 advmss 1460");
         network.middle.run("ip link set wan mtu 1400");
+        network.server.run("ip link set eth0 mtu 1400");
         network.server.run("ip link set eth1 mtu 1300");
+        far.run("ip link set eth0 mtu 1300");
         network.client.tcp_echo(&far, address, 200_000).unwrap();
         assert!(network.client.run("ip route get 198.51.100.2").contains("mtu 1300"));
         network.client.udp_echo(&far, address, 5000).unwrap();

@@ -51,15 +51,12 @@ pub const SCENARIOS: &[Scenario] = &[
         programs: vfio::PROGRAMS,
         run: |lab| vfio::run(lab, "x710", vfio::Part::NoIommu),
     },
+    Scenario { name: "82599/stock", programs: &["--bin=atfn-emu"], run: stock::run_ixgbe },
+    Scenario { name: "x710/stock", programs: &["--bin=atfn-emu"], run: stock::run_i40e },
     Scenario {
-        name: "82599/stock",
+        name: "x710/used",
         programs: &["--bin=atfn-emu"],
-        run: |lab| stock::run(lab, "82599", "ixgbe"),
-    },
-    Scenario {
-        name: "x710/stock",
-        programs: &["--bin=atfn-emu"],
-        run: |lab| stock::run(lab, "x710", "i40e"),
+        run: stock::run_i40e_on_a_used_card,
     },
     Scenario {
         name: "82599/steering",

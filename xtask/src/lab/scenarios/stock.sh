@@ -35,7 +35,7 @@ links() {
     ip address add "$NEAR/24" dev "$LINK"
     ip link set "$LINK" up
     eventually 60 has_carrier 1
-    equal "$(<"/sys/class/net/$LINK/speed")" 10000
+    eventually 30 grep -x 10000 "/sys/class/net/$LINK/speed"
 }
 
 # pings ADDRESS [OPTION...]
@@ -214,6 +214,10 @@ reloads() {
     pings "$FAR"
 }
 
+notices_the_frame_limit() {
+    dmesg | grep -F '(1526) has been set below the default'
+}
+
 never_hung() {
     equal "$(dmesg | grep -iwE 'hang|hung|tx.timeout|reset adapter|malicious|failed' || true)" ''
 }
@@ -228,10 +232,14 @@ check "the link comes up" links
 check "ping" pings "$FAR"
 check "TCP both ways, with segmentation and checksums offloaded" carries_tcp
 check "the chip's counters match the wire's" counts_match
-check "flows reach the queues that the Toeplitz hash predicts" steers_by_rss
-check "both queues transmit" sends_on_two_queues
-check "IPv6" carries_ipv6
-check "jumbo frames" carries_jumbo_frames
+if [[ $PART == used ]]; then
+    check "it notices the frame limit that was left" notices_the_frame_limit
+else
+    check "flows reach the queues that the Toeplitz hash predicts" steers_by_rss
+    check "both queues transmit" sends_on_two_queues
+    check "IPv6" carries_ipv6
+    check "jumbo frames" carries_jumbo_frames
+fi
 check "the link follows the cable" follows_the_cable
 check "unload and reload" reloads
 check "no hang in the kernel's log" never_hung
