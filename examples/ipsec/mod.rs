@@ -1,6 +1,5 @@
 //! The IPsec gateway without its command line.
 
-mod cipher;
 pub mod database;
 pub mod esp;
 pub mod gateway;

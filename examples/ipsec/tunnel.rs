@@ -9,6 +9,8 @@ use super::esp::{self, Association};
 
 /// The next header of a packet that is only there to hide the pattern of the traffic.
 const DUMMY: u8 = 59;
+/// An Ethernet header's two addresses.
+const ADDRESSES_LEN: usize = 12;
 
 pub struct Tunnel {
     pub local: IpAddr,
@@ -31,7 +33,7 @@ pub struct Inner {
 }
 
 impl Inner {
-    #[inline]
+    #[inline(always)]
     pub fn of(packet: &Packet<&[u8]>) -> Self {
         Self {
             link_len: packet.network_offset(),
@@ -111,6 +113,10 @@ impl Tunnel {
 fn move_link_header(frame: &mut [u8], from: usize, to: usize, len: usize, ether_type: u16) {
     let ether_type = ether_type.to_be_bytes();
     let kept = len - ether_type.len();
-    frame.copy_within(from..from + kept, to);
+    // Without tags the length is a constant, and the copy needs no call.
+    match kept {
+        ADDRESSES_LEN => frame.copy_within(from..from + ADDRESSES_LEN, to),
+        _ => frame.copy_within(from..from + kept, to),
+    }
     frame[to + kept..to + len].copy_from_slice(&ether_type);
 }

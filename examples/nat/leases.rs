@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ixy_nf::packet::protocol::TCP;
 use ixy_nf::packet::tcp_flags::{FIN, RST, SYN};
-use ixy_nf::scr::Stamp;
+use ixy_nf::scr::{self, Stamp};
 
 use super::connections::{Connections, Phase, Segment};
 use super::state::Endpoint;
@@ -94,6 +94,11 @@ impl Leases {
     #[inline(always)]
     fn place(&self, port: u16) -> usize {
         port.wrapping_sub(self.first_port).into()
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, port: u16) {
+        self.leases.get(self.place(port)).into_iter().for_each(scr::prefetch);
     }
 
     #[inline(always)]

@@ -96,7 +96,7 @@ impl Network {
             Decision::In(to) | Decision::Hairpin(_, to) => {
                 Some(Station { port: INSIDE, address: (*to.ip()).into() })
             }
-            Decision::NoMapping | Decision::NoFreePort => None,
+            Decision::Refused(_) => None,
         }
     }
 
@@ -111,7 +111,7 @@ impl Network {
                 set_source(packet, public(port))?;
                 set_destination(packet, to)
             }
-            Decision::NoMapping | Decision::NoFreePort => Ok(()),
+            Decision::Refused(_) => Ok(()),
         }
     }
 

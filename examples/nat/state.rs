@@ -61,6 +61,13 @@ record! {
     }
 }
 
+impl Passage {
+    #[inline(always)]
+    fn source_endpoint(&self) -> Endpoint {
+        Endpoint { address: self.source, port: self.source_port, protocol: self.protocol }
+    }
+}
+
 record! {
     /// The control event.
     pub struct Forward {
@@ -78,6 +85,11 @@ pub enum Decision {
     In(SocketAddrV4),
     /// Both change, for a packet from one inside host to the public port of another.
     Hairpin(u16, SocketAddrV4),
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, Copy, Hash)]
+pub enum Refusal {
     NoMapping,
     NoFreePort,
 }
@@ -104,15 +116,14 @@ impl Nat {
 
     /// The public port of the packet's source.
     #[inline(always)]
-    fn outbound(&mut self, packet: &Passage, stamp: Stamp) -> Result<u16, Decision> {
-        let &Passage { source: address, source_port: port, protocol, .. } = packet;
-        let source = Endpoint { address, port, protocol };
-        let port = match self.public_ports.peek(&source.key(), NOW) {
-            Some(&port) => port,
+    fn outbound(&mut self, packet: &Passage, stamp: Stamp) -> Result<u16, Refusal> {
+        let source = packet.source_endpoint();
+        let port = match self.public_ports.get_mut(&source.key(), NOW) {
+            Some(mapping) => mapping.value,
             None if packet.is_error || packet.tcp_flags & RST != 0 => {
-                return Err(Decision::NoMapping);
+                return Err(Refusal::NoMapping);
             }
-            None => self.lease(source, stamp).ok_or(Decision::NoFreePort)?,
+            None => self.lease(source, stamp).ok_or(Refusal::NoFreePort)?,
         };
         // An error neither keeps a mapping alive nor ends it (RFC 5508, REQ-6).
         if !packet.is_error {
@@ -135,10 +146,10 @@ impl Nat {
 
     /// The inside endpoint behind the packet's destination.
     #[inline(always)]
-    fn inbound(&mut self, packet: &Passage, now: u64) -> Result<SocketAddrV4, Decision> {
+    fn inbound(&mut self, packet: &Passage, now: u64) -> Result<SocketAddrV4, Refusal> {
         let &Passage { protocol, destination_port: port, .. } = packet;
         let Some(holder) = self.leases.holder(protocol, port, now) else {
-            return self.forwarded(protocol, port).ok_or(Decision::NoMapping);
+            return self.forwarded(protocol, port).ok_or(Refusal::NoMapping);
         };
         if !packet.is_error {
             let remote = SocketAddrV4::new(packet.source, packet.source_port);
@@ -158,12 +169,12 @@ impl Nat {
 
     /// The packet goes out, and comes in again from its sender's public port.
     #[cold]
-    fn hairpin(&mut self, packet: &Passage, stamp: Stamp) -> Result<Decision, Decision> {
+    fn hairpin(&mut self, packet: &Passage, stamp: Stamp) -> Result<(u16, SocketAddrV4), Refusal> {
         // Looking without renewing, as for an error, takes no port for a packet that goes nowhere.
         self.inbound(&Passage { is_error: true, ..*packet }, stamp.time())?;
         let port = self.outbound(packet, stamp)?;
         let turned = Passage { source: packet.destination, source_port: port, ..*packet };
-        Ok(Decision::Hairpin(port, self.inbound(&turned, stamp.time())?))
+        Ok((port, self.inbound(&turned, stamp.time())?))
     }
 }
 
@@ -177,14 +188,28 @@ impl Program for Nat {
         None
     }
 
+    /// A batch comes from one side.
+    #[inline]
+    fn prefetch(&self, packets: &[Passage]) {
+        if packets.first().is_some_and(|packet| packet.from_inside) {
+            let keys = packets.iter().map(|packet| packet.source_endpoint().key());
+            self.public_ports.prefetch(keys);
+            self.public_ports.prefetched().for_each(|&port| self.leases.prefetch(port));
+        } else {
+            packets.iter().for_each(|packet| self.leases.prefetch(packet.destination_port));
+        }
+    }
+
     #[inline(always)]
     fn apply(&mut self, packet: &Passage, stamp: Stamp) -> Decision {
         let decision = match (packet.from_inside, packet.to_public) {
             (true, false) => self.outbound(packet, stamp).map(Decision::Out),
-            (true, true) => self.hairpin(packet, stamp),
+            (true, true) => {
+                self.hairpin(packet, stamp).map(|(port, to)| Decision::Hairpin(port, to))
+            }
             (false, _) => self.inbound(packet, stamp.time()).map(Decision::In),
         };
-        decision.unwrap_or_else(|refusal| refusal)
+        decision.unwrap_or_else(Decision::Refused)
     }
 
     fn tick(&mut self, stamp: Stamp) {

@@ -10,7 +10,7 @@ use ixy_nf::packet::{Error, Ethernet, Packet};
 use ixy_nf::{Batch, Context, FrameMut, Verdict};
 
 use super::network::{Network, Stop};
-use super::state::{Decision, Passage};
+use super::state::{Decision, Passage, Refusal};
 
 const BROADCAST: [u8; 6] = [0xff; 6];
 
@@ -138,7 +138,7 @@ impl Worker {
     }
 
     fn refuse(&mut self, packet: &Packet<&[u8]>, decision: Decision, cx: &mut Context) -> Verdict {
-        if matches!(decision, Decision::NoFreePort) {
+        if matches!(decision, Decision::Refused(Refusal::NoFreePort)) {
             // RFC 5508, REQ-8.
             self.host.refuse(Problem::Prohibited, packet, cx);
             return Verdict::Drop("no_free_port");

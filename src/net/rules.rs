@@ -42,7 +42,7 @@ pub struct Rule {
 
 impl Rule {
     /// Whether it describes such a packet. One without ports matches no rule that names ports.
-    #[inline]
+    #[inline(always)]
     pub fn matches(
         &self,
         protocol: u8,
@@ -198,17 +198,20 @@ impl<A> Rules<A> {
     }
 
     /// The action of the first rule that [`matches`](Rule::matches) these fields.
-    #[inline]
+    #[inline(always)]
     pub fn action_for(
         &self,
         protocol: u8,
         addresses: (IpAddr, IpAddr),
         ports: Option<(u16, u16)>,
     ) -> Option<&A> {
-        self.0
-            .iter()
-            .find(|(rule, _)| rule.matches(protocol, addresses, ports))
-            .map(|(_, action)| action)
+        // Unlike `find`, a loop is sure to be inlined, where the IP version is often known.
+        for (rule, action) in &self.0 {
+            if rule.matches(protocol, addresses, ports) {
+                return Some(action);
+            }
+        }
+        None
     }
 }
 

@@ -13,7 +13,7 @@ use std::{fmt, io};
 
 use flatten::{Entry, Range, flatten, try_push};
 use ixy_packet::Prefix;
-use ixy_scr::HugeVec;
+use ixy_scr::{HugeVec, prefetch};
 use trie::{GROUP, Trie};
 
 use super::station::left_aligned;
@@ -113,45 +113,50 @@ impl<T> PrefixTable<T> {
     #[inline(always)]
     pub fn look_up(
         &self,
-        addresses: impl Iterator<Item = Option<IpAddr>> + Clone,
+        mut addresses: impl Iterator<Item = Option<IpAddr>>,
         indices: &mut [u32],
     ) {
-        let mut has_ipv6 = false;
-        for (address, index) in addresses.clone().zip(&mut *indices) {
-            match address {
-                Some(IpAddr::V4(address)) => *index = self.find_ipv4(address),
-                other => has_ipv6 |= other.is_some(),
+        let (mut ipv4, mut ipv6) = (Group::new(Ipv4Addr::UNSPECIFIED), Group::new(0));
+        for indices in indices.chunks_mut(GROUP) {
+            let mut taken = 0;
+            (ipv4.len, ipv6.len) = (0, 0);
+            for address in addresses.by_ref().take(indices.len()) {
+                match address {
+                    Some(IpAddr::V4(address)) => {
+                        prefetch(self.direct_entry(address));
+                        ipv4.push(address, taken);
+                    }
+                    Some(IpAddr::V6(address)) => ipv6.push(address.to_bits(), taken),
+                    None => {}
+                }
+                taken += 1;
             }
-        }
-        if has_ipv6 {
-            self.look_up_ipv6(addresses, indices);
+            for (&address, row) in ipv4.addresses().iter().zip(ipv4.rows) {
+                indices[usize::from(row)] = self.find_ipv4(address);
+            }
+            if ipv6.len > 0 {
+                self.look_up_ipv6(&ipv6, indices);
+            }
+            if taken < GROUP {
+                return;
+            }
         }
     }
 
     #[inline(never)]
-    fn look_up_ipv6(&self, addresses: impl Iterator<Item = Option<IpAddr>>, indices: &mut [u32]) {
-        let (mut group, mut rows) = ([0; GROUP], [0; GROUP]);
-        let mut addresses = addresses.zip(0..indices.len());
-        loop {
-            let mut count = 0;
-            while count < GROUP
-                && let Some((address, row)) = addresses.next()
-            {
-                if let Some(IpAddr::V6(address)) = address {
-                    (group[count], rows[count]) = (address.to_bits(), row);
-                    count += 1;
-                }
-            }
-            if count == 0 {
-                return;
-            }
-            self.ipv6.find_all(&group[..count], |at, number| indices[rows[at % GROUP]] = number);
-        }
+    fn look_up_ipv6(&self, group: &Group<u128>, indices: &mut [u32]) {
+        let found = |at: usize, number| indices[usize::from(group.rows[at % GROUP])] = number;
+        self.ipv6.find_all(group.addresses(), found);
+    }
+
+    #[inline(always)]
+    fn direct_entry(&self, address: Ipv4Addr) -> &u16 {
+        &self.direct[(address.to_bits() >> self.shift) as usize]
     }
 
     #[inline(always)]
     fn find_ipv4(&self, address: Ipv4Addr) -> u32 {
-        match self.direct[(address.to_bits() >> self.shift) as usize] {
+        match *self.direct_entry(address) {
             ASK_TRIE => self.search_ipv4(address),
             number => number.into(),
         }
@@ -168,6 +173,31 @@ impl<T> PrefixTable<T> {
             + self.ipv4.bytes()
             + self.ipv6.bytes()
             + size_of_val(&*self.values)
+    }
+}
+
+/// The addresses of one IP version among [`GROUP`] rows of a batch.
+struct Group<A> {
+    addresses: [A; GROUP],
+    rows: [u8; GROUP],
+    len: usize,
+}
+
+impl<A: Copy> Group<A> {
+    #[inline(always)]
+    fn new(filler: A) -> Self {
+        Self { addresses: [filler; GROUP], rows: [0; GROUP], len: 0 }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, address: A, row: usize) {
+        (self.addresses[self.len % GROUP], self.rows[self.len % GROUP]) = (address, row as u8);
+        self.len += 1;
+    }
+
+    #[inline(always)]
+    fn addresses(&self) -> &[A] {
+        &self.addresses[..self.len]
     }
 }
 

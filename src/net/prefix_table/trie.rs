@@ -4,6 +4,7 @@
 //! node is as wide as its ranges are many, so memory follows the number of prefixes, however long or
 //! scattered they are. The trie is only a hint: where it ends early, a binary search takes over.
 
+use std::hint::select_unpredictable;
 use std::io;
 
 use ixy_scr::{HugeVec, prefetch};
@@ -80,44 +81,52 @@ impl Trie {
         while slot.is_child() {
             (slot, rest) = descend(&self.slots, slot, rest);
         }
-        self.finish(slot, (address >> 64) as u64, || address)
+        self.finish(slot.place(), (address >> 64) as u64, || address)
     }
 
     /// Gives `found` the index and the number of each of at most [`GROUP`] addresses.
     #[inline(always)]
     pub fn find_all(&self, addresses: &[u128], mut found: impl FnMut(usize, u32)) {
         let (slots, coarse) = (&self.slots[..], &self.coarse[..]);
-        let (mut walks, mut going) = ([(self.root, 0); GROUP], [0u8; GROUP]);
+        // For each address, the index of its next slot or of its range, and the bits that remain.
+        let (mut walks, mut going) = ([(0, 0); GROUP], [0u8; GROUP]);
+        // Asks for what `slot` leads to, and tells whether that is a slot. Nothing branches on it.
+        let follow = |slot: Slot, rest: u64, walk: &mut (usize, u64)| {
+            let (index, rest) = index_in(slot, rest);
+            let is_child = slot.is_child();
+            *walk = (select_unpredictable(is_child, index, slot.place()), rest);
+            slots.get(select_unpredictable(is_child, index, 0)).into_iter().for_each(prefetch);
+            let near = &coarse[select_unpredictable(is_child, 0, slot.place())..][..NEAR + 2];
+            prefetch(&near[0]);
+            prefetch(&near[NEAR + 1]);
+            is_child
+        };
         let mut count = 0;
-        if self.root.is_child() {
-            for (index, (walk, address)) in walks.iter_mut().zip(addresses).enumerate() {
-                *walk = descend(slots, self.root, (address >> 64) as u64);
-                going[count % GROUP] = index as u8;
-                count += usize::from(walk.0.is_child());
+        for (index, (walk, address)) in walks.iter_mut().zip(addresses).enumerate() {
+            let (mut slot, mut rest) = (self.root, (address >> 64) as u64);
+            if slot.is_child() {
+                (slot, rest) = descend(slots, slot, rest);
             }
+            going[count % GROUP] = index as u8;
+            count += usize::from(follow(slot, rest, walk));
         }
-        // Each round takes all that are still going one level down. No branch depends on a slot.
+        // Each round takes all that are still going one level down.
         while count > 0 {
             for turn in 0..std::mem::take(&mut count) {
                 let index = going[turn % GROUP];
                 let walk = &mut walks[usize::from(index) % GROUP];
-                *walk = descend(slots, walk.0, walk.1);
                 going[count % GROUP] = index;
-                count += usize::from(walk.0.is_child());
+                count += usize::from(follow(slots[walk.0], walk.1, walk));
             }
         }
-        for (slot, _) in &walks[..addresses.len()] {
-            prefetch(&coarse[slot.place()]);
-            prefetch(&coarse[slot.place() + NEAR + 1]);
-        }
-        for (index, (&(slot, _), address)) in walks.iter().zip(addresses).enumerate() {
-            found(index, self.finish(slot, (address >> 64) as u64, || *address));
+        for (index, (&(hint, _), address)) in walks.iter().zip(addresses).enumerate() {
+            found(index, self.finish(hint, (address >> 64) as u64, || *address));
         }
     }
 
     #[inline(always)]
-    fn finish(&self, hint: Slot, top: u64, address: impl FnOnce() -> u128) -> u32 {
-        let near = &self.coarse[hint.place()..][..NEAR + 2];
+    fn finish(&self, hint: usize, top: u64, address: impl FnOnce() -> u128) -> u32 {
+        let near = &self.coarse[hint..][..NEAR + 2];
         let begun: usize =
             near[1..=NEAR].iter().map(|range| usize::from({ range.first } <= top)).sum();
         let number = near[begun].number;
@@ -136,11 +145,17 @@ impl Trie {
     }
 }
 
-/// Takes the index into a child off the top of `rest`.
+/// Takes the index of a slot of `child` off the top of `rest`.
+#[inline(always)]
+fn index_in(child: Slot, rest: u64) -> (usize, u64) {
+    let index = (child.place() << MIN_STRIDE).wrapping_add(rest.wrapping_shr(child.0) as usize);
+    (index, rest.wrapping_shl(child.0.wrapping_neg()))
+}
+
 #[inline(always)]
 fn descend(slots: &[Slot], child: Slot, rest: u64) -> (Slot, u64) {
-    let index = (child.place() << MIN_STRIDE) + rest.wrapping_shr(child.0) as usize;
-    (slots[index], rest.wrapping_shl(child.0.wrapping_neg()))
+    let (index, rest) = index_in(child, rest);
+    (slots[index], rest)
 }
 
 fn holding<K: Copy + Ord>(ranges: &[Range<K>], key: K) -> u32 {

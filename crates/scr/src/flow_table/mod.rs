@@ -4,6 +4,7 @@
 //! and eviction walk the array and never the index, so neither depends on the hash's secret seed.
 
 mod buckets;
+mod guesses;
 mod index;
 
 use std::borrow::Borrow;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use crate::key_hasher::KeyHasher;
 use crate::program::nanos;
 use crate::{HugeVec, prefetch};
+use guesses::Guesses;
 use index::Index;
 
 /// The entries among which a full table chooses one to evict.
@@ -21,8 +23,8 @@ const CANDIDATES: usize = 8;
 /// One call of `expire` stops after so many live entries, or so many expired ones.
 const SWEEP_LIVE: usize = 4096;
 const SWEEP_EXPIRED: usize = 16_384;
-/// Entries of this size in all stay in a core's own cache, where asking ahead only costs time.
-const CACHED_BYTES: usize = 512 << 10;
+/// Entries of this size in all stay in a core's first cache, where asking ahead only costs time.
+const CACHED_BYTES: usize = 16 << 10;
 const CACHE_LINE: usize = 64;
 /// A table that has never had more entries takes no huge page, and no addresses for its capacity.
 const FIRST_ENTRIES: usize = 256;
@@ -78,6 +80,7 @@ pub struct FlowTable<K, V> {
     index: Index,
     hasher: KeyHasher,
     idle_timeout: u64,
+    guesses: Guesses,
     /// The place that was found last, and whether it was also found the time before.
     recent: usize,
     in_train: bool,
@@ -100,6 +103,7 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
             hasher: KeyHasher::random(),
             // Deadlines that all saturated would no longer tell which entry to evict.
             idle_timeout: nanos(idle_timeout).min(u64::MAX / 2),
+            guesses: Guesses::new(),
             recent: 0,
             in_train: false,
             evict_at: 0,
@@ -110,14 +114,15 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
     }
 
     /// Starts to fetch the entries of a batch from memory, all at once. Call it before looking them
-    /// up one by one. It changes nothing, and does not even read `keys` while the table is small.
+    /// up one by one, best in the same order. It changes no result, and does not even read `keys`
+    /// while the table is small.
     #[inline]
     pub fn prefetch(&self, keys: impl IntoIterator<Item: Borrow<K>>) {
         if size_of_val(&*self.entries) <= CACHED_BYTES {
             return;
         }
         let (buckets, entries) = (&self.index.buckets, &*self.entries);
-        let (mut keys, mut hashes) = (keys.into_iter(), [0; 32]);
+        let (mut keys, mut hashes, mut done) = (keys.into_iter(), [0; 32], 0);
         loop {
             let mut count = 0;
             for (hash, key) in hashes.iter_mut().zip(&mut keys) {
@@ -126,23 +131,33 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
                 count += 1;
             }
             for &hash in &hashes[..count] {
-                if let Some(entry) = buckets.guess(hash).and_then(|place| entries.get(place)) {
+                let place = buckets.guess(hash);
+                self.guesses.set(done, place);
+                done += 1;
+                if let Some(entry) = place.and_then(|place| entries.get(place)) {
                     for offset in (0..size_of_val(entry)).step_by(CACHE_LINE) {
                         prefetch::address(std::ptr::from_ref(entry).wrapping_byte_add(offset));
                     }
                 }
             }
             if count < hashes.len() {
-                return;
+                return self.guesses.offer(done);
             }
         }
+    }
+
+    /// The values that the last [`prefetch`](Self::prefetch) has asked for, so that the memory which
+    /// they lead to can be asked for in turn. This too is only a hint: a few may be those of other keys.
+    #[inline]
+    pub fn prefetched(&self) -> impl Iterator<Item = &V> {
+        self.guesses.untaken().filter_map(|place| Some(&self.entries.get(place)?.state.value))
     }
 
     /// Uses the entry of `key`. If there is none, or it has expired, `default` makes it.
     #[inline(always)]
     pub fn entry(&mut self, key: K, now: u64, default: impl FnOnce() -> V) -> &mut V {
         let expires = now.saturating_add(self.idle_timeout);
-        let Some(place) = self.find_in_train(&key) else {
+        let Some(place) = self.find_soonest(&key) else {
             return self.add(key, Expiring { value: default(), expires }, now);
         };
         let state = &mut self.entries[place].state;
@@ -173,7 +188,7 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
     /// An entry that has not expired, for callers that set its deadline themselves.
     #[inline(always)]
     pub fn get_mut(&mut self, key: &K, now: u64) -> Option<&mut Expiring<V>> {
-        let place = self.find_in_train(key)?;
+        let place = self.find_soonest(key)?;
         Some(&mut self.entries[place].state).filter(|state| now < state.expires)
     }
 
@@ -226,10 +241,15 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
         }
     }
 
-    /// Packets often come in trains of one flow, which need no hashing. Looking for a train only
-    /// after two packets of it keeps the comparison off the path of mixed traffic.
+    /// A key that was prefetched needs no hashing, and nor do packets in a train of one flow. Looking
+    /// for a train only after two packets of it keeps the comparison off the path of mixed traffic.
     #[inline(always)]
-    fn find_in_train(&mut self, key: &K) -> Option<usize> {
+    fn find_soonest(&mut self, key: &K) -> Option<usize> {
+        if let Some(place) = self.guesses.take()
+            && self.has_key(place, key)
+        {
+            return Some(place);
+        }
         if self.in_train && self.has_key(self.recent, key) {
             return Some(self.recent);
         }

@@ -87,7 +87,7 @@ macro_rules! entered {
             #[inline(never)]
             unsafe fn recv<F: Format>(receiver: &Receiver, batch: &mut Batch) -> Result<usize> {
                 // SAFETY: the caller's promises.
-                match unsafe { receiver.ring.recv::<F, Self>(batch) } {
+                match unsafe { receiver.ring.recv::<F, Self>(batch, usize::MAX) } {
                     Some(count) => Ok(count),
                     None => receiver.found_nothing(),
                 }
@@ -119,6 +119,17 @@ fn shut_out(port: &PortState, during_reset: usize) -> Result<usize> {
 }
 
 impl Receiver {
+    /// The receive of a quiet link, which is compiled without loops.
+    ///
+    /// # Safety
+    ///
+    /// The batch must be of the port's pool.
+    #[inline(never)]
+    unsafe fn recv_one<F: Format>(&self, batch: &mut Batch) -> Result<usize> {
+        // SAFETY: the caller's promise, and every processor has this path.
+        unsafe { self.ring.recv::<F, Portable>(batch, 1) }.map_or_else(|| self.found_nothing(), Ok)
+    }
+
     #[inline(always)]
     fn found_nothing(&self) -> Result<usize> {
         self.port.health.check()?;
@@ -144,10 +155,12 @@ impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
         }
         // SAFETY: the path was chosen for this processor, and `RxQueue` has checked the pool.
         unsafe {
-            // A few frames are not worth setting the vector registers up for.
-            if has_waiting(P::GROUP) {
+            if !has_waiting(2) {
+                self.0.recv_one::<F>(batch)
+            } else if has_waiting(P::GROUP) {
                 P::recv::<F>(&self.0, batch)
             } else {
+                // A few frames are not worth setting the vector registers up for.
                 Portable::recv::<F>(&self.0, batch)
             }
         }

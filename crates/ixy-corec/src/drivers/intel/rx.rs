@@ -59,14 +59,18 @@ impl RxRing {
         })
     }
 
-    /// Returns how many frames were added, or `None` if nothing was claimed.
+    /// Returns how many frames were added, at most `limit`, or `None` if nothing was claimed.
     ///
     /// # Safety
     ///
     /// The processor must have the path's instructions, and the batch be of the ring's pool.
     #[inline(always)]
-    pub unsafe fn recv<F: Format, P: Path>(&self, batch: &mut Batch) -> Option<usize> {
-        let (before, wanted) = (batch.len(), batch.wanted());
+    pub unsafe fn recv<F: Format, P: Path>(
+        &self,
+        batch: &mut Batch,
+        limit: usize,
+    ) -> Option<usize> {
+        let (before, wanted) = (batch.len(), batch.wanted().min(limit));
         let mut access = Access::<F, P> { rx: self, batch, path: PhantomData };
         let ids = self.ring.receive(wanted, &mut access)?;
         batch.set_claim(ids);

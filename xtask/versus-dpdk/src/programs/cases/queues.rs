@@ -32,7 +32,10 @@ pub fn trickle(stage: &Stage) -> Result<Samples> {
         cx.send(cx.paired_port(), batch);
         Ok(())
     });
-    contest(stage, touch, &Rival::Touch, &Traffic { per_round: 1, ..udp_flows(SHORTEST) })
+    // Building a frame in each round would push both programs out of the core's first cache.
+    let frames: Vec<_> = (0..16).map(&*udp_flows(SHORTEST).frame).collect();
+    let traffic = Traffic::new(0, move |number| frames[number % frames.len()].clone());
+    contest(stage, touch, &Rival::Touch, &Traffic { per_round: 1, ..traffic })
 }
 
 /// No handler is called on an empty queue, so this times the two receive calls themselves.
