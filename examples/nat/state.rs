@@ -48,6 +48,8 @@ record! {
     /// The event: a packet that wants to pass. An ICMP error has the ends of an answer to the packet
     /// that it quotes.
     #[derive(Debug, Clone, Copy)]
+    // Inside a `Result` its fields then stay in registers.
+    #[repr(align(8))]
     pub struct Passage {
         pub source: Ipv4Addr,
         pub destination: Ipv4Addr,

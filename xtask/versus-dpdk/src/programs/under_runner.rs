@@ -78,14 +78,21 @@ struct Timed<H> {
 }
 
 impl<H> Timed<H> {
-    #[inline(never)]
+    #[inline(always)]
     fn next_round(&mut self, cx: &mut Context) -> HandlerResult {
         self.rounds.iter_mut().for_each(|rounds| rounds.stopwatch.stop());
+        self.exchange(cx)?;
+        self.rounds.iter_mut().for_each(|rounds| rounds.stopwatch.start());
+        Ok(())
+    }
+
+    /// Queues the next round's frames, which may have to wait for the next play.
+    #[inline(never)]
+    fn exchange(&mut self, cx: &mut Context) -> HandlerResult {
         loop {
             if let Some(rounds) = &mut self.rounds {
                 self.left = rounds.exchange(&self.nics)?;
                 if self.left > 0 {
-                    rounds.stopwatch.start();
                     return Ok(());
                 }
             }
