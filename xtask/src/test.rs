@@ -46,7 +46,9 @@ fn optimised(shell: &Shell) -> Result<()> {
     if has_dpdk.is_ok_and(|version| version.starts_with("22.11"))
         && succeeds(cmd!(shell, "valgrind --version"))
     {
-        return Ok(shell.cmd(programs.join("ixy-versus-dpdk")).arg("--check").run()?);
+        let check = || shell.cmd(programs.join("ixy-versus-dpdk")).arg("--check");
+        check().run()?;
+        return Ok(check().arg("--programs").run()?);
     }
     let reason = "DPDK's drivers and the instruction counts need libdpdk-dev 22.11 and valgrind";
     ensure!(shell.var_os("CI").is_none(), "{reason}");

@@ -75,6 +75,33 @@ fn tables_with_different_seeds_evict_alike() {
 }
 
 #[test]
+fn a_prefetch_changes_no_result_even_if_the_table_changes_after_it() {
+    let [mut plain, mut hinted] = [(); 2].map(|()| FlowTable::new(3000, FOR_EVER));
+    let mut random = fastrand::Rng::with_seed(4);
+    for now in 0..500 {
+        let mut batch: Vec<_> = (0..random.usize(..300)).map(|_| random.u32(..4000)).collect();
+        hinted.prefetch(&batch);
+        batch.truncate(random.usize(..300));
+        for key in batch {
+            let other = random.u32(..40_000);
+            assert_eq!(plain.remove(&other), hinted.remove(&other));
+            assert_eq!(plain.entry(key, now, || key), hinted.entry(key, now, || key));
+        }
+    }
+    assert!(plain.evictions() > 0 && plain.iter().eq(hinted.iter()));
+}
+
+#[test]
+fn the_values_that_a_prefetch_has_found_can_be_seen() {
+    let mut table = FlowTable::new(3000, FOR_EVER);
+    (0..2000_u32).for_each(|key| table.insert(key, key + 1, 0, 1));
+    table.prefetch(0..200);
+    // A guess is wrong when a key's few bits in the index are also another's.
+    let right = table.prefetched().filter(|value| (1..=200).contains(*value)).count();
+    assert!(right > 150, "{right}");
+}
+
+#[test]
 fn a_flood_of_new_keys_leaves_the_busy_flows() {
     let mut table = FlowTable::new(4096, FOR_EVER);
     for now in 0..100_000 {
