@@ -64,14 +64,18 @@ impl<I: Inbound, O: Outbound> Queues<I, O> {
     }
 
     /// Puts new rings behind the queues. Frames that wait in the old ones are counted as dropped.
-    pub fn attach(&self, rings: Rings<I, O>) -> Result<()> {
+    ///
+    /// Transmit is ready, and then `on_ready` is called, before the first frame can be received. So
+    /// the answer to that frame has a way out.
+    pub fn attach(&self, rings: Rings<I, O>, on_ready: impl FnOnce()) -> Result<()> {
         self.discard_received();
         let mut changes = self.changes();
         changes.generation += 1;
+        self.tx.attach(rings.outbound);
+        on_ready();
         for (queue, (ring, interrupt)) in self.rx.iter().zip(rings.inbound) {
             queue.attach(ring, interrupt, changes.generation, changes.is_receiving)?;
         }
-        self.tx.attach(rings.outbound);
         Ok(())
     }
 

@@ -140,8 +140,7 @@ impl<P: Protocol> Follower<P> {
         let Some(socket) = self.endpoint.meet()? else { return Ok(()) };
         let mut channel = Channel::new(&port.name, socket, &self.closing);
         let outcome = self.protocol.greet(&mut channel).and_then(|rings| {
-            self.queues.attach(rings)?;
-            port.set_link(Link { up: true, speed: None });
+            self.queues.attach(rings, || port.set_link(Link { up: true, speed: None }))?;
             on_link_up();
             self.watch(&channel)
         });

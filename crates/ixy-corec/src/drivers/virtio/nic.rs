@@ -228,7 +228,7 @@ impl Nic {
         self.transport.go()?;
         self.apply_settings()?;
         self.queues.resume_receiving();
-        self.queues.attach(rings)?;
+        self.queues.attach(rings, || {})?;
         first_kicks.iter().for_each(|doorbell| doorbell.ring());
         Ok(())
     }
