@@ -11,7 +11,7 @@ use super::wire::{self, Content, HistoryFrame};
 use crate::digest::Digests;
 use crate::roster::{Checkpoint, Obstacle, Roster};
 use crate::sync::Wait;
-use crate::{Counters, Divergence, Dropped, Program, Sequential, prefetch};
+use crate::{Counters, Divergence, Dropped, Program, Sequential};
 
 /// After so many records a log forgets what every replica has applied, and so stays in the cache.
 const TIDY_INTERVAL: u64 = 1024;
@@ -116,9 +116,9 @@ impl<P: Program> Replica<P> {
             // History spans several cache lines. Those of a group of frames are fetched together.
             while let group @ [Some(_), ..] = &std::array::from_fn::<_, 16, _>(|_| frames.next()) {
                 let group = group.iter().flatten().map(AsRef::as_ref);
-                for frame in group.clone() {
-                    frame.iter().step_by(64).take(4).for_each(prefetch::for_read);
-                }
+                // Loads, since a processor drops prefetches when many are under way.
+                let lines = group.clone().flat_map(|frame| [64, 128].map(|at| frame.get(at)));
+                std::hint::black_box(lines.flatten().fold(0, |sum, byte| sum ^ byte));
                 end = group.fold(end, |end, frame| self.take(frame, end));
             }
             self.advance_to(end);
