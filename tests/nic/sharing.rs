@@ -1,7 +1,7 @@
 //! The shared queue and the pool, through the real drivers.
 
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use ixy_nf::emu::Chip;
@@ -19,6 +19,7 @@ on_both_chips!(
     a_receive_adds_to_what_the_batch_holds,
     a_worker_that_stalls_with_its_batch_holds_up_nobody,
     a_kept_frame_is_sent_from_another_thread,
+    racing_workers_get_whole_bursts_until_the_ring_is_empty,
 );
 
 fn frames(count: usize) -> Vec<Vec<u8>> {
@@ -51,6 +52,31 @@ fn ids_and_epochs_go_on_over_the_wrap(chip: Chip) {
     epochs.dedup();
     assert_eq!(epochs, [u64::MAX / 64 - 1, u64::MAX / 64, 0, 1, 2]);
     assert_eq!(rig.control.counters().rx_packets, 300);
+}
+
+fn racing_workers_get_whole_bursts_until_the_ring_is_empty(chip: Chip) {
+    let mut rig = Rig::with(chip, |config| config.rx_ring_size = 4096);
+    let (frames, mut batches) = (frames(2048), [(); 2].map(|()| rig.card.pool.batch(8)));
+    for _ in 0..30 {
+        rig.inject(&frames);
+        while rig.rx[0].backlog() < frames.len() {
+            rig.advance(TICK);
+        }
+        let (rx, absent) = (&rig.rx[0], &AtomicUsize::new(2));
+        thread::scope(|scope| {
+            for batch in &mut batches {
+                scope.spawn(move || {
+                    absent.fetch_sub(1, Relaxed);
+                    while absent.load(Relaxed) > 0 {}
+                    while rx.recv(batch).unwrap() > 0 {
+                        assert_eq!(batch.len(), 8);
+                        batch.clear();
+                    }
+                    assert_eq!(rx.backlog(), 0);
+                });
+            }
+        });
+    }
 }
 
 fn claims_have_no_gap_over_a_reset(chip: Chip) {

@@ -77,14 +77,18 @@ impl RxRing {
         Some(batch.len() - before)
     }
 
-    /// Gives a hint whether at least so many frames wait. Unless another thread is receiving too,
-    /// its "no" is sure.
+    /// Gives a hint whether at least so many frames wait. Its "no" is sure.
     #[inline(always)]
     pub fn peek(&self) -> impl Fn(usize) -> bool {
         let (slots, mask) = (self.slots.all(), self.ring.size() - 1);
-        let next = self.ring.next_id() as usize;
-        // SAFETY: the ring has as many slots as there are descriptors.
-        move |count| is_done(unsafe { slots.get_unchecked(next.wrapping_add(count - 1) & mask) })
+        let next = self.ring.next_id();
+        move |count| {
+            // SAFETY: the ring has as many slots as there are descriptors.
+            let last =
+                unsafe { slots.get_unchecked((next as usize).wrapping_add(count - 1) & mask) };
+            // A peer that has claimed the slot meanwhile may have emptied it.
+            is_done(last) || self.ring.next_id() != next
+        }
     }
 
     /// About how many slots are ready, found by bisection since chips write back in order.
