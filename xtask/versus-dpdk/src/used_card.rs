@@ -9,7 +9,7 @@ use ixy_nf::{Pool, PortConfig};
 use crate::bench::{self, Case, Driver};
 use crate::dpdk::Dpdk;
 
-const SEEDS: u64 = 4;
+const SEEDS: u64 = 12;
 /// Longer than the slowest link takes, and than the port needs to notice it.
 const SECONDS_TO_SETTLE: usize = 5;
 

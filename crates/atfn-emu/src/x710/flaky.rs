@@ -48,10 +48,12 @@ impl Flakiness {
             }
             GET_LINK_STATUS if core.now < self.busy_until => return Some(Code::EBUSY),
             GET_LINK_STATUS => return core.quirks.strikes(QUIRK, 4).then_some(Code::EIO),
-            CLEAR_PXE_MODE | RX_CONTROL_READ | RX_CONTROL_WRITE => true,
-            // DPDK, whose registers are mapped, does not survive this.
+            RX_CONTROL_READ | RX_CONTROL_WRITE => true,
+            // The fallback writes a one over a one, which cannot be seen in mapped registers.
+            CLEAR_PXE_MODE => !core.mapped,
+            // Linux survives these two. DPDK, whose registers are mapped, starts no port then.
             ADD_MACVLAN => !core.mapped,
-            SET_PROMISCUOUS => command.parameters.u16_at(2) & BROADCAST == 0,
+            SET_PROMISCUOUS => !core.mapped && command.parameters.u16_at(2) & BROADCAST == 0,
             _ => false,
         };
         if !may_be_refused || is_spared || !core.quirks.strikes(QUIRK, 4) {

@@ -92,7 +92,8 @@ impl Link {
 
     /// As DPDK leaves the port, or Linux on a card with "Total Port Shutdown".
     pub fn leave_used(&mut self, core: &mut Core) {
-        if core.quirks.dice.bool() {
+        // DPDK, whose registers are mapped, does not undo the second (`i40e_phy_conf_link`).
+        if core.quirks.dice.bool() || core.mapped {
             self.has_medium = false;
         } else {
             self.is_shut_down = Some(true);

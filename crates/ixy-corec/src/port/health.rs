@@ -17,7 +17,12 @@ impl Health {
     /// One load while all is well, and no lock when it is not.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.failed.load(Ordering::Acquire) { self.failure() } else { Ok(()) }
+        if self.has_failed() { self.failure() } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Acquire)
     }
 
     #[cold]

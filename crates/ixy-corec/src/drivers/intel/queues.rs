@@ -114,6 +114,7 @@ entered!(Avx512, "avx512f,avx512vl,bmi1,bmi2");
 
 /// The port has failed, or is in the middle of a reset.
 #[cold]
+#[inline(never)]
 fn shut_out(port: &PortState, during_reset: usize) -> Result<usize> {
     port.health.check().map(|()| during_reset)
 }
@@ -132,7 +133,9 @@ impl Receiver {
 
     #[inline(always)]
     fn found_nothing(&self) -> Result<usize> {
-        self.port.health.check()?;
+        if self.port.health.has_failed() {
+            return shut_out(&self.port, 0);
+        }
         match &self.vector {
             Some(vector) if !vector.is_at_rest(self.ring.ring.next_id()) => self.tend(vector),
             _ => Ok(0),
