@@ -135,22 +135,31 @@ impl Ring {
     #[inline(always)]
     pub fn receive(&self, limit: usize, slots: &mut impl Slots) -> Option<Ids> {
         loop {
-            let (start, room) = self.window();
-            let index = self.index(start);
-            let count = slots.ready(index, limit.min(room).min(self.size() - index));
-            if count == 0 {
-                return None;
+            let start = self.next_id();
+            let ids = self.try_receive(start, limit, slots);
+            // Slots also look empty once a quicker thread has taken them.
+            if ids.is_some() || self.next_id() == start {
+                return ids;
             }
-            let end = start.wrapping_add(count as u64);
-            if self.cursors.claimed.compare_exchange(start, end, AcqRel, Relaxed).is_err() {
-                continue;
-            }
-            slots.take(start, index, count);
-            let follows_reset = start == self.skipped_end.load(Relaxed);
-            let first = if follows_reset { self.skipped_start.load(Relaxed) } else { start };
-            self.release(start, end, slots);
-            return Some(Ids { start: first, end });
         }
+    }
+
+    /// One attempt at [`receive`](Self::receive). It fails if `start`, which is from
+    /// [`next_id`](Self::next_id), has been claimed since.
+    #[inline(always)]
+    pub fn try_receive(&self, start: u64, limit: usize, slots: &mut impl Slots) -> Option<Ids> {
+        let (index, room) = (self.index(start), self.room_from(start));
+        let count = slots.ready(index, limit.min(room).min(self.size() - index));
+        if count == 0 {
+            return None;
+        }
+        let end = start.wrapping_add(count as u64);
+        self.cursors.claimed.compare_exchange(start, end, AcqRel, Relaxed).ok()?;
+        slots.take(start, index, count);
+        let follows_reset = start == self.skipped_end.load(Relaxed);
+        let first = if follows_reset { self.skipped_start.load(Relaxed) } else { start };
+        self.release(start, end, slots);
+        Some(Ids { start: first, end })
     }
 
     /// Finishes a claim that does not pass the end of the ring.

@@ -87,7 +87,7 @@ macro_rules! entered {
             #[inline(never)]
             unsafe fn recv<F: Format>(receiver: &Receiver, batch: &mut Batch) -> Result<usize> {
                 // SAFETY: the caller's promises.
-                match unsafe { receiver.ring.recv::<F, Self>(batch, usize::MAX) } {
+                match unsafe { receiver.ring.recv::<F, Self>(batch) } {
                     Some(count) => Ok(count),
                     None => receiver.found_nothing(),
                 }
@@ -126,9 +126,15 @@ impl Receiver {
     ///
     /// The batch must be of the port's pool.
     #[inline(never)]
-    unsafe fn recv_one<F: Format>(&self, batch: &mut Batch) -> Result<usize> {
+    unsafe fn recv_one<F: Format>(&self, batch: &mut Batch, id: u64) -> Result<usize> {
         // SAFETY: the caller's promise, and every processor has this path.
-        unsafe { self.ring.recv::<F, Portable>(batch, 1) }.map_or_else(|| self.found_nothing(), Ok)
+        unsafe {
+            match self.ring.recv_one::<F>(batch, id) {
+                Some(count) => Ok(count),
+                None if self.ring.ring.next_id() == id => self.found_nothing(),
+                None => Portable::recv::<F>(self, batch),
+            }
+        }
     }
 
     #[inline(always)]
@@ -152,14 +158,15 @@ impl Receiver {
 
 impl<F: Format, P: Entered> RxBackend for OnPath<Receiver, F, P> {
     fn recv(&self, batch: &mut Batch) -> Result<usize> {
-        let has_waiting = self.0.ring.peek();
-        if !has_waiting(1) {
+        let next = self.0.ring.ring.next_id();
+        let has_waiting = self.0.ring.peek(next);
+        if !has_waiting(1) && self.0.ring.ring.next_id() == next {
             return self.0.found_nothing();
         }
         // SAFETY: the path was chosen for this processor, and `RxQueue` has checked the pool.
         unsafe {
             if !has_waiting(2) {
-                self.0.recv_one::<F>(batch)
+                self.0.recv_one::<F>(batch, next)
             } else if has_waiting(P::GROUP) {
                 P::recv::<F>(&self.0, batch)
             } else {

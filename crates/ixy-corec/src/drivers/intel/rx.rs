@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 
 use super::descriptors::{Backing, Descriptors};
 use super::format::{Descriptor, Format, RX_DONE, RX_END_OF_PACKET};
-use super::path::{Path, RX_MIN_LEN, Refill};
+use super::path::{Path, Portable, RX_MIN_LEN, Refill};
 use crate::buffer::{BLOCK, Columns, Entry, status};
 use crate::bus::barrier;
 use crate::port::cause;
@@ -59,36 +59,41 @@ impl RxRing {
         })
     }
 
-    /// Returns how many frames were added, at most `limit`, or `None` if nothing was claimed.
+    /// Returns how many frames were added, or `None` if nothing was claimed.
     ///
     /// # Safety
     ///
     /// The processor must have the path's instructions, and the batch be of the ring's pool.
     #[inline(always)]
-    pub unsafe fn recv<F: Format, P: Path>(
-        &self,
-        batch: &mut Batch,
-        limit: usize,
-    ) -> Option<usize> {
-        let (before, wanted) = (batch.len(), batch.wanted().min(limit));
+    pub unsafe fn recv<F: Format, P: Path>(&self, batch: &mut Batch) -> Option<usize> {
+        let (before, wanted) = (batch.len(), batch.wanted());
         let mut access = Access::<F, P> { rx: self, batch, path: PhantomData };
         let ids = self.ring.receive(wanted, &mut access)?;
         batch.set_claim(ids);
         Some(batch.len() - before)
     }
 
-    /// Gives a hint whether at least so many frames wait. Its "no" is sure.
+    /// Like [`recv`](Self::recv), but makes one attempt at the slot `id` alone.
+    ///
+    /// # Safety
+    ///
+    /// The batch must be of the ring's pool.
     #[inline(always)]
-    pub fn peek(&self) -> impl Fn(usize) -> bool {
-        let (slots, mask) = (self.slots.all(), self.ring.size() - 1);
-        let next = self.ring.next_id();
-        move |count| {
-            // SAFETY: the ring has as many slots as there are descriptors.
-            let last =
-                unsafe { slots.get_unchecked((next as usize).wrapping_add(count - 1) & mask) };
-            // A peer that has claimed the slot meanwhile may have emptied it.
-            is_done(last) || self.ring.next_id() != next
-        }
+    pub unsafe fn recv_one<F: Format>(&self, batch: &mut Batch, id: u64) -> Option<usize> {
+        let (before, wanted) = (batch.len(), batch.wanted().min(1));
+        let mut access = Access::<F, Portable> { rx: self, batch, path: PhantomData };
+        let ids = self.ring.try_receive(id, wanted, &mut access)?;
+        batch.set_claim(ids);
+        Some(batch.len() - before)
+    }
+
+    /// Gives a hint whether at least so many frames wait from the id `next` on. Its "no" is sure only
+    /// if `next` is still unclaimed afterwards.
+    #[inline(always)]
+    pub fn peek(&self, next: u64) -> impl Fn(usize) -> bool {
+        let (slots, mask, next) = (self.slots.all(), self.ring.size() - 1, next as usize);
+        // SAFETY: the ring has as many slots as there are descriptors.
+        move |count| is_done(unsafe { slots.get_unchecked(next.wrapping_add(count - 1) & mask) })
     }
 
     /// About how many slots are ready, found by bisection since chips write back in order.
@@ -211,7 +216,11 @@ impl<F: Format, P: Path> Slots for Access<'_, F, P> {
     fn ready(&mut self, index: usize, limit: usize) -> usize {
         // SAFETY: the ring keeps a run within its slots.
         let ready = unsafe { P::ready(self.rx.slots.all().as_ptr().add(index), limit) };
-        if ready <= self.batch.cache().len() { ready } else { self.rx.restock(self.batch, ready) }
+        if ready <= self.batch.cache().len() {
+            return ready;
+        }
+        // The bound tells the compiler that a lone frame needs no loop.
+        self.rx.restock(self.batch, ready).min(ready)
     }
 
     #[inline(always)]

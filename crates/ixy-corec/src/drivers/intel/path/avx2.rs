@@ -35,14 +35,14 @@ impl Path for Avx2 {
         }
     }
 
-    #[inline]
-    #[target_feature(enable = "avx2")]
+    /// It has the instructions from its caller: a function that names them cannot be forced inline.
+    #[inline(always)]
     unsafe fn take<F: Format>(run: Run, refill: Refill) -> bool {
         let whole = run.count / GROUP * GROUP;
-        let mut suspect = _mm256_setzero_si256();
-        // SAFETY: the groups and the remainder are within the run, which the caller owns.
+        // SAFETY: the caller promises the instructions. The groups and the remainder are within the
+        // run, which the caller owns.
         unsafe {
-            let mut slot = 0;
+            let (mut slot, mut suspect) = (0, _mm256_setzero_si256());
             while slot < whole {
                 let group = take_group::<F>(run.after(slot), refill.after(slot));
                 suspect = _mm256_or_si256(suspect, group);
