@@ -1,8 +1,10 @@
 //! memif's own rules, and clients that break them.
 
+use std::fs::File;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
+use std::time::Instant;
 
 use ixy_nf::ErrorKind;
 use nix::sys::memfd::MFdFlags;
@@ -167,15 +169,41 @@ fn a_jammed_eventfd_holds_no_sender() {
     assert!(client.answer().unwrap_err().contains("eventfd"));
 }
 
-#[test]
-fn a_file_that_is_slow_to_close_does_not_hang_a_stop() {
+/// A socket whose closing waits until the listener is dropped.
+fn lingering() -> (TcpListener, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut lingering = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     lingering.set_nonblocking(true).unwrap();
     while lingering.write(&[0; 1 << 16]).is_ok() {}
     let minute = nix::libc::linger { l_onoff: 1, l_linger: 60 };
     setsockopt(&lingering, sockopt::Linger, &minute).unwrap();
+    (listener, lingering)
+}
 
+#[test]
+fn a_jammed_eventfd_holds_no_sender_while_a_second_client_is_slow_to_leave() {
+    let (rig, mut near, client) = server();
+    client.describe(TO_CLIENT, 0, &descriptor(0, 0, 100, BUFFERS));
+    client.memory.publish(TO_CLIENT + HEAD, 1);
+    // The port is kept busy with other callers, so that the file is there when it comes to this one.
+    let (listener, lingering) = lingering();
+    let lingering = File::from(OwnedFd::from(lingering));
+    let callers = [(); 4].map(|()| Socket::connect(&rig.path, SockType::SeqPacket));
+    callers[3].send(&handshake()[0], &[&lingering]);
+    drop(lingering);
+    callers[3].receive(128).unwrap();
+
+    jam(&client.event);
+    let start = Instant::now();
+    near.send(&frame(0, 60));
+    assert!(start.elapsed().as_secs() < 30, "it has waited for the file");
+    drop(listener);
+    assert!(client.answer().unwrap_err().contains("eventfd"));
+}
+
+#[test]
+fn a_file_that_is_slow_to_close_does_not_hang_a_stop() {
+    let (listener, lingering) = lingering();
     // The port must hold the last reference, so it gets the file while it is stopped.
     let rig = Rig::new("memif", "server");
     let near = rig.near();

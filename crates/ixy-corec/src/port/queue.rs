@@ -35,7 +35,7 @@ impl RxQueue {
     /// The batch's [`claim`](Batch::claim) then names the slots that were taken. One call stops at
     /// the end of the ring, so a short batch does not mean an empty queue; a further call tops it
     /// up, and [`claims`](Batch::claims) has the slots of both. While the pool is empty the frames
-    /// stay in the ring.
+    /// stay in the ring. A claim whose frames were all dropped adds none, though more may wait.
     ///
     /// # Errors
     ///

@@ -56,12 +56,17 @@ impl Arming {
 
     /// Does nothing during a reset, whose end wakes every sleeper.
     pub fn arm(&self, queue: usize) {
+        self.unless_suspended(|| match &self.queues[queue] {
+            &Way::Store { register, value } => self.device.write32(register, value),
+            Way::Vector(vector) => _ = vector.enable(),
+        });
+    }
+
+    /// Lets a worker touch interrupt registers, if they may be touched.
+    pub fn unless_suspended(&self, touch: impl FnOnce()) {
         self.workers_inside.fetch_add(1, SeqCst);
         if !self.suspended.load(SeqCst) {
-            match &self.queues[queue] {
-                &Way::Store { register, value } => self.device.write32(register, value),
-                Way::Vector(vector) => _ = vector.enable(),
-            }
+            touch();
         }
         self.workers_inside.fetch_sub(1, SeqCst);
     }

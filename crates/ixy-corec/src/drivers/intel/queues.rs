@@ -151,7 +151,9 @@ impl Receiver {
     /// It returns the poll's result, so that the poll needs no stack frame to call it.
     #[inline(never)]
     fn tend(&self, vector: &Vector) -> Result<usize> {
-        vector.look(self.ring.ring.next_id());
+        if vector.is_look_due() {
+            self.arming.unless_suspended(|| vector.look(self.ring.ring.next_id()));
+        }
         Ok(0)
     }
 }

@@ -96,9 +96,19 @@ impl RxRing {
         move |count| is_done(unsafe { slots.get_unchecked(next.wrapping_add(count - 1) & mask) })
     }
 
-    /// About how many slots are ready, found by bisection since chips write back in order.
+    /// About how many slots are ready. An answer of none is sure, since workers go to sleep on it.
     pub fn backlog(&self) -> usize {
-        let (start, room) = self.ring.window();
+        loop {
+            let (start, room) = self.ring.window();
+            let ready = self.ready_from(start, room);
+            if ready > 0 || self.ring.next_id() == start {
+                return ready;
+            }
+        }
+    }
+
+    /// By bisection, since chips write back in order.
+    fn ready_from(&self, start: u64, room: usize) -> usize {
         let (mut ready, mut limit) = (0, room.min(self.ring.size()));
         while ready < limit {
             let middle = (ready + limit) / 2;

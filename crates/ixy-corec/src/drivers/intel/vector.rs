@@ -67,16 +67,17 @@ impl Vector {
         self.at_rest.load(Relaxed) == position
     }
 
-    /// Follows such a poll otherwise.
-    pub fn look(&self, position: u64) {
-        let Unrest { next_look, enabled_since, .. } = &*self.unrest;
-        if self.model.is_none() {
+    /// Whether such a poll must otherwise [`look`](Self::look) at it now.
+    pub fn is_look_due(&self) -> bool {
+        self.model.is_some() || {
             let now = Entry::now();
             let next = |due| (now >= due).then_some(now + LOOK_INTERVAL_NS);
-            if next_look.fetch_update(Relaxed, Relaxed, next).is_err() {
-                return;
-            }
+            self.unrest.next_look.fetch_update(Relaxed, Relaxed, next).is_ok()
         }
+    }
+
+    pub fn look(&self, position: u64) {
+        let enabled_since = &self.unrest.enabled_since;
         let has_moved = self.unrest.position.swap(position, Relaxed) != position;
         if self.enable() || has_moved {
             return enabled_since.store(NOT_YET, Relaxed);

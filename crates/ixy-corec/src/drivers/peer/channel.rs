@@ -104,6 +104,10 @@ impl<'a> Channel<'a> {
             false => Ok(()),
         }
     }
+
+    pub(super) fn close_doorbells(&self) {
+        self.doorbells.iter().for_each(|doorbell| doorbell.close());
+    }
 }
 
 impl AsFd for Channel<'_> {
@@ -114,7 +118,7 @@ impl AsFd for Channel<'_> {
 
 impl Drop for Channel<'_> {
     fn drop(&mut self) {
-        self.doorbells.iter().for_each(|doorbell| doorbell.close());
+        self.close_doorbells();
     }
 }
 

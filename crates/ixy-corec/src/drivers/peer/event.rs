@@ -31,7 +31,8 @@ impl Event {
     /// Whether the counter is full, which honest use would take centuries to achieve.
     pub fn is_jammed(&self) -> bool {
         let mut descriptors = [PollFd::new(self.file.as_fd(), PollFlags::POLLOUT)];
-        poll(&mut descriptors, PollTimeout::ZERO) == Ok(0)
+        // A counter that has overflowed reports an error in place of nothing.
+        poll(&mut descriptors, PollTimeout::ZERO).is_ok() && descriptors[0].all() != Some(true)
     }
 
     /// Makes later rings do nothing, and frees the threads that are stuck in one.

@@ -163,12 +163,26 @@ impl<P: Protocol> Follower<P> {
                 self.endpoint.listener(),
             ]) {
                 [true, _, _] | [_, true, _] => return Ok(()),
-                [_, _, true] => self.turn_away(),
+                [_, _, true] => self.turn_away_beside(channel)?,
                 _ => {}
             }
             channel.check_doorbells()?;
             self.queues.audit()?;
         }
+    }
+
+    /// Closing a connection waits for the files that were sent on it, which a peer can draw out.
+    /// Meanwhile the doorbells of the peer that we have must stay watched.
+    fn turn_away_beside(&self, channel: &Channel) -> Result<()> {
+        thread::scope(|scope| {
+            let refusal = thread::Builder::new().spawn_scoped(scope, || self.turn_away());
+            let refusal = refusal.map_err(|it| Error::os(channel.port, "start a thread", it))?;
+            while !refusal.is_finished() {
+                channel.check_doorbells().inspect_err(|_| channel.close_doorbells())?;
+                thread::sleep(Duration::from_millis(1));
+            }
+            Ok(())
+        })
     }
 
     fn turn_away(&self) {

@@ -30,7 +30,7 @@ pub enum Side {
     VirtioUser,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Program {
     Ours,
     Testpmd,
@@ -83,7 +83,10 @@ impl Race {
             testpmd.wait_for_link()?;
             testpmd.ask("start", "packet forwarding")?;
         }
+        // A memif client offers buffers only as it polls, and the first frames must find some.
+        peer.ask("start", "packet forwarding")?;
         thread::sleep(WARM_UP);
+        peer.ask("stop", "Done.")?;
         peer.ask(&format!("set txpkts {len}\nstart tx_first {BURSTS}"), "packet forwarding")?;
         thread::sleep(WARM_UP);
         let race = Self { program, contender, peer, _folder: folder };
@@ -113,7 +116,7 @@ impl Race {
             }
         };
         self.processes().try_for_each(Pausable::pause)?;
-        ensure!(figure.is_finite() && figure > 0.0, "no frame circles");
+        ensure!(figure.is_finite() && figure > 0.0, "no frame circles with {:?}", self.program);
         Ok(figure)
     }
 }
