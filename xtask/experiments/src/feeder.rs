@@ -66,8 +66,16 @@ impl Feeder {
     }
 
     fn refill(&self) {
-        self.transmit();
-        assert_eq!(self.nic().model().receive_now(self.fill as usize) as u64, self.fill);
+        // A worker that the host has stopped inside its claim keeps slots back for a while.
+        let (mut missing, start) = (self.fill as usize, Instant::now());
+        while missing > 0 {
+            if start.elapsed() > Duration::from_secs(10) {
+                self.refilling.store(false, Ordering::Release);
+                panic!("the ring has no room for {missing} frames");
+            }
+            self.transmit();
+            missing -= self.nic().model().receive_now(missing);
+        }
     }
 
     /// Call it after each batch. Returns false after the last.
