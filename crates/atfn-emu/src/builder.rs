@@ -26,6 +26,7 @@ pub struct NicBuilder {
     sink: Option<Box<dyn Sink>>,
     collect: bool,
     write_back_delay: Duration,
+    least_interrupt_interval: Duration,
     mapped: bool,
     steering: Option<steering::Config>,
     device_id: Option<u16>,
@@ -52,6 +53,7 @@ impl NicBuilder {
             sink: None,
             collect: false,
             write_back_delay: Duration::ZERO,
+            least_interrupt_interval: Duration::ZERO,
             mapped: false,
             steering: None,
             device_id: None,
@@ -102,6 +104,13 @@ impl NicBuilder {
     /// card's packet buffer. One that then finds no descriptor is dropped, whatever its source.
     pub fn write_back_delay(self, delay: Duration) -> Self {
         Self { write_back_delay: delay, ..self }
+    }
+
+    /// Throttles the 82599's vectors as if its driver had asked for at least this. It is for this
+    /// project's experiments, and no part of the interface.
+    #[doc(hidden)]
+    pub fn least_interrupt_interval(self, interval: Duration) -> Self {
+        Self { least_interrupt_interval: interval, ..self }
     }
 
     /// Keeps transmitted frames for [`Nic::take_transmitted`].
@@ -169,6 +178,7 @@ impl NicBuilder {
         let egress = Egress::new(self.sink, self.collect);
         let mut core = Core::new(board, images[0].clone(), egress, self.steering.as_ref());
         core.transit.delay = self.write_back_delay;
+        core.least_interrupt_interval = self.least_interrupt_interval;
         let engine = Engine::<M>::new(Function {
             core,
             config: ConfigSpace::new(identity),

@@ -43,6 +43,7 @@ pub(crate) struct Core {
     /// The chip's clock: the wire's, and all that was skipped.
     pub now: Duration,
     pub wire_now: Duration,
+    pub least_interrupt_interval: Duration,
     pub mac_address: [u8; 6],
     pub function: u8,
     pub device_id: u16,
@@ -85,6 +86,7 @@ impl Core {
             cable: true,
             loopback: false,
             mapped: board.mapped,
+            least_interrupt_interval: Duration::ZERO,
             faults: Faults::default(),
             quirks: board.quirks,
             dma: Dma::new(),

@@ -159,7 +159,7 @@ impl Interrupts {
             return false;
         }
         let interval = Duration::from_nanos(2048) * (core.regs.get(eitr(vector)) >> 3 & 0x1FF);
-        throttle.fired(core.now, interval);
+        throttle.fired(core.now, interval.max(core.least_interrupt_interval));
         core.raise(vector as u16);
         true
     }

@@ -14,10 +14,6 @@ const RING_SIZE: usize = 4096;
 /// With a rate the NIC drops as a wire does. The traffic paces itself below it.
 const LINE_RATE: u64 = 14_880_952;
 
-/// The 82599's EITR of the first receive queue's vector, which counts from bit 3 in this unit.
-const QUEUE_THROTTLE: u32 = 0x824;
-const THROTTLE_UNIT: Duration = Duration::from_nanos(2048);
-
 pub struct Bench {
     pub worker_core: usize,
     pub rounds: usize,
@@ -130,16 +126,12 @@ impl Bench {
     pub fn start(&self, trial: &Trial) -> Result<(Running, Latencies)> {
         let (traffic, latencies) = wire::new(&trial.rates, trial.step);
         let nic = Nic::builder(Chip::I82599).source(Box::new(traffic)).rate(LINE_RATE);
+        let nic = nic.least_interrupt_interval(trial.interrupt_interval.unwrap_or_default());
         let nic = SoftNic::new("emu:82599", nic.sink(Box::new(latencies.clone())).build()?);
         let mut config = PortConfig::default();
         (config.rx_ring_size, config.tx_ring_size) = (RING_SIZE, RING_SIZE);
-        let builder =
-            Runner::builder().soft_nic(nic.clone()).port_config(config).poll(trial.poll.clone());
+        let builder = Runner::builder().soft_nic(nic).port_config(config).poll(trial.poll.clone());
         let runner = builder.workers(trial.workers).cores([self.worker_core]).open()?;
-        if let Some(interval) = trial.interrupt_interval {
-            let units = interval.div_duration_f64(THROTTLE_UNIT).round() as u32;
-            nic.device().write32(QUEUE_THROTTLE, units << 3);
-        }
         Ok((runner.start(|_| forwarder(trial.work_nanoseconds))?, latencies))
     }
 

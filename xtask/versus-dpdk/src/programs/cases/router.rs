@@ -24,7 +24,9 @@ const DESTINATIONS: usize = 1 << 21;
 /// The handler, as the example's `main` makes it.
 fn handler(route_file: &str) -> Result<Router> {
     let file = RouteFile::parse(&SettingsFile::new("routes", route_file), &["0".to_owned()])?;
-    Ok(Router::new(Setting::new(Network::new(file, false)?)))
+    let network = Network::new(file, false)?;
+    eprintln!("Our routing table takes {} MiB.", network.routes.bytes() >> 20);
+    Ok(Router::new(Setting::new(network)))
 }
 
 pub fn route(stage: &Stage, is_ipv6: bool) -> Result<Samples> {
