@@ -8,7 +8,7 @@ use ixy_nf::packet::Prefix;
 use super::route_file::{RouteFile, Target};
 
 pub struct Network {
-    pub(super) routes: PrefixTable<Target>,
+    pub routes: PrefixTable<Target>,
     pub(super) host: Arc<HostConfig>,
 }
 

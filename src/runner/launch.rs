@@ -16,7 +16,7 @@ use super::worker::Worker;
 use super::{placement, port_choice};
 use crate::port::{Simulation, Supply};
 use crate::transmit::{PatientTx, Resequencer};
-use crate::{Pool, Port, PortControl, Result};
+use crate::{Error, ErrorKind, Pool, Port, PortControl, Result};
 
 const LOSSLESS_TX_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for the thread of the software NICs to get a turn on a busy machine.
@@ -55,11 +55,24 @@ impl RunnerBuilder {
         self.check()?;
         let targets = port_choice::targets(&self.ports)?;
         let pool = self.pool(&targets)?;
+        check_room(ROOM_FOR_PORTS)?;
         let opened = port_choice::open_all(&self.ports, targets, &pool, &self.config())?;
         let (ports, simulations): (Vec<_>, _) = opened.into_iter().unzip();
         let controls: Vec<_> = ports.iter().map(Port::control).collect();
+        check_room(ROOM_FOR_WORKERS)?;
         Ok(Runner { settings: self, pool, ports, controls, simulations })
     }
+}
+
+const ROOM_FOR_PORTS: usize = 32 << 20;
+const ROOM_FOR_WORKERS: usize = 4 << 20;
+
+/// The small allocations that come next would end the process if they failed.
+fn check_room(bytes: usize) -> Result<()> {
+    ixy_scr::HugeVec::<u8>::try_with_capacity(bytes).map(drop).map_err(|_| {
+        Error::new(ErrorKind::Exhausted, "runner", "there is too little memory left to start")
+            .with_remedy("raise `ulimit -v`, or use smaller rings")
+    })
 }
 
 impl Runner {

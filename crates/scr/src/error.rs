@@ -18,6 +18,11 @@ pub enum Error {
         /// What it may be.
         allowed: RangeInclusive<usize>,
     },
+    /// The process cannot get the memory for the log, which is so many MiB.
+    #[error(
+        "there is no room for {0} MiB of log; raise `ulimit -v`, or use fewer workers or `log_events`"
+    )]
+    NoMemory(usize),
     /// The request needs a replica to act, and none did.
     #[error("no replica answered within {0:?}; have idle workers call `tick`, or raise `patience`")]
     Unanswered(Duration),

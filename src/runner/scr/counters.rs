@@ -34,5 +34,10 @@ impl Reported {
 }
 
 pub(super) fn bad_setting(error: ixy_scr::Error) -> Error {
-    Error::new(ErrorKind::InvalidInput, "replication", error)
+    let is_short = matches!(error, ixy_scr::Error::NoMemory(_));
+    Error::new(
+        if is_short { ErrorKind::Exhausted } else { ErrorKind::InvalidInput },
+        "replication",
+        error,
+    )
 }

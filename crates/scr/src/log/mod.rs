@@ -56,7 +56,7 @@ pub fn replicate<P: Program>(
         let taker = |_| Access::InTurns(Taker::new(Arc::clone(&copy)));
         ((0..workers).map(taker).collect(), Route::Direct(copy))
     } else {
-        let (log, start) = Log::new(program, workers, config);
+        let (log, start) = Log::new(program, workers, config)?;
         let log = Arc::new(log);
         let member = |(seat, start)| Access::OwnCopy(Member::new(Arc::clone(&log), seat, start));
         let members = std::iter::repeat_n(start, workers).enumerate().map(member).collect();

@@ -13,7 +13,10 @@ use super::updates::Updates;
 use crate::digest::Digests;
 use crate::roster::{Checkpoint, Roster};
 use crate::sync::atomic::AtomicBool;
-use crate::{Config, Dropped, Program};
+use crate::{Config, Dropped, Error, HugeVec, Program};
+
+/// A guess at what a replica needs at its start, apart from its lane.
+const ROOM_FOR_A_COPY: usize = 2 << 20;
 
 /// What the replicas of a program and their controller share.
 pub(super) struct Log<P> {
@@ -28,8 +31,15 @@ pub(super) struct Log<P> {
 
 impl<P: Program> Log<P> {
     /// A log with a lane for each worker and one for the controller, and the state at its start.
-    pub(super) fn new(program: P, workers: usize, config: &Config) -> (Self, Replay<P>) {
+    pub(super) fn new(
+        program: P,
+        workers: usize,
+        config: &Config,
+    ) -> Result<(Self, Replay<P>), Error> {
         let (lanes, lane_words) = (workers + 1, config.log_events * entry::event_words::<P>());
+        // An allocation that fails ends the process, so the room is tried first.
+        let bytes = lanes * (size_of::<Word>() * lane_words.next_power_of_two() + ROOM_FOR_A_COPY);
+        HugeVec::<u8>::try_with_capacity(bytes).map_err(|_| Error::NoMemory(bytes >> 20))?;
         let start =
             Replay { run: Run::new(program, config), reader: Reader::new(lanes), parked: vec![] };
         let log = Self {
@@ -40,7 +50,7 @@ impl<P: Program> Log<P> {
             checkpoint_wanted: AtomicBool::new(false),
             patience: config.patience,
         };
-        (log, start)
+        Ok((log, start))
     }
 }
 
