@@ -72,7 +72,7 @@ pub struct Args {
     #[arg(long, value_name = "BYTES", default_value_t = 1500)]
     mtu: usize,
 
-    /// Slots in each ring: a power of two from 64 to 4096 [default: 512]
+    /// Slots in each ring: a power of two from 64 to 8192 [default: 512]
     #[arg(long, value_name = "SLOTS")]
     ring_size: Option<usize>,
 
