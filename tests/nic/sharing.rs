@@ -55,7 +55,7 @@ fn ids_and_epochs_go_on_over_the_wrap(chip: Chip) {
 }
 
 fn racing_workers_get_whole_bursts_until_the_ring_is_empty(chip: Chip) {
-    let mut rig = Rig::with(chip, |config| config.rx_ring_size = 4096);
+    let rig = Rig::with(chip, |config| config.rx_ring_size = 4096);
     let (frames, mut batches) = (frames(2048), [(); 2].map(|()| rig.card.pool.batch(8)));
     for _ in 0..30 {
         rig.inject(&frames);
