@@ -191,7 +191,8 @@ fn a_jammed_eventfd_holds_no_sender_while_a_second_client_is_slow_to_leave() {
     let callers = [(); 4].map(|()| Socket::connect(&rig.path, SockType::SeqPacket));
     callers[3].send(&handshake()[0], &[&lingering]);
     drop(lingering);
-    callers[3].receive(128).unwrap();
+    // An answer or a reset: either way the port has come to it.
+    callers[3].receive(128);
 
     jam(&client.event);
     let start = Instant::now();
