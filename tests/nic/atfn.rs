@@ -9,7 +9,7 @@ use ixy_nf::emu::{Chip, DropCause, NicBuilder, SoftNic, SourceStatus};
 use ixy_nf::{ErrorKind, Pool, PortConfig, Rss};
 
 use crate::frames::{OWN_ADDRESS, numbered};
-use crate::rig::{Card, Rig, TICK, config, model};
+use crate::rig::{Card, Rig, TICK, config, is_quirky, model};
 use crate::support;
 
 const TIMER: Duration = Duration::from_millis(1);
@@ -160,7 +160,10 @@ fn held_frames_wait_for_descriptors_and_are_counted_if_a_reset_loses_them() {
     rig.inject(&data(0..5));
     rig.advance(TICK);
     rig.reset();
-    assert_eq!(Vec::from_iter(rig.model().stats().drops()), [(DropCause::ReceiverOff, 5)]);
+    let stats = rig.model().stats();
+    // A noisy cable adds damaged frames of its own.
+    let drops = stats.drops().filter(|&(cause, _)| cause != DropCause::Damaged || !is_quirky());
+    assert_eq!(Vec::from_iter(drops), [(DropCause::ReceiverOff, 5)]);
 }
 
 /// Frames that the test hands over one by one. It ends when the sender is dropped.

@@ -79,10 +79,11 @@ fn a_panic_does_not_end_the_thread_that_steps_all() {
         let nic = SoftNic::new("card", builder.build().unwrap());
         let pool = Pool::builder().build().unwrap();
         let mut port = nic.open(&pool, &PortConfig::default()).unwrap();
+        nic.run_in_background().unwrap();
+        wait_until("the link is up", || port.control().link().unwrap().up);
         let mut batch = pool.batch(1);
         batch.push_zeroed(64).unwrap();
         port.tx_queue(0).unwrap().send(&mut batch).unwrap();
-        nic.run_in_background().unwrap();
         wait_until("the wire has panicked", || nic.model().take_wire_error().is_some());
         assert_the_stepper_runs();
     }
