@@ -13,7 +13,7 @@ use ixy_nf::emu::{Chip, DropCause, Nic, NicBuilder, SoftNic};
 use ixy_nf::{Pool, PortConfig};
 
 use crate::frames::numbered;
-use crate::rig::{Card, model};
+use crate::rig::{Card, model, plain_model};
 use crate::support::wait_until;
 
 struct Panics;
@@ -34,7 +34,7 @@ impl Source for Panics {
     }
 }
 
-fn panicking_wires() -> [(NicBuilder, &'static str); 2] {
+fn panicking_wires(model: fn(Chip) -> NicBuilder) -> [(NicBuilder, &'static str); 2] {
     [
         (model(Chip::I82599).sink(Box::new(Panics)), "the sink panicked: an assertion"),
         (model(Chip::I82599).source(Box::new(Panics)), "the source panicked: an assertion"),
@@ -43,7 +43,7 @@ fn panicking_wires() -> [(NicBuilder, &'static str); 2] {
 
 #[test]
 fn a_panic_reaches_whoever_stepped_and_ends_only_its_wire() {
-    for (builder, message) in panicking_wires() {
+    for (builder, message) in panicking_wires(model) {
         let card = Card::new(builder);
         card.nic.model().pause_source(true);
         let mut rig = card.open(&PortConfig::default());
@@ -75,15 +75,15 @@ fn assert_the_stepper_runs() {
 
 #[test]
 fn a_panic_does_not_end_the_thread_that_steps_all() {
-    for (builder, _) in panicking_wires() {
+    // The port has no thread, which a difficult card needs for its link.
+    for (builder, _) in panicking_wires(plain_model) {
         let nic = SoftNic::new("card", builder.build().unwrap());
         let pool = Pool::builder().build().unwrap();
         let mut port = nic.open(&pool, &PortConfig::default()).unwrap();
-        nic.run_in_background().unwrap();
-        wait_until("the link is up", || port.control().link().unwrap().up);
         let mut batch = pool.batch(1);
         batch.push_zeroed(64).unwrap();
         port.tx_queue(0).unwrap().send(&mut batch).unwrap();
+        nic.run_in_background().unwrap();
         wait_until("the wire has panicked", || nic.model().take_wire_error().is_some());
         assert_the_stepper_runs();
     }
