@@ -8,6 +8,9 @@ use crate::lab::Lab;
 use crate::lab::guest::{Card, Guest};
 use crate::lab::kernel::Kernel;
 
+/// How i40e answers a filter that the flaky firmware has refused.
+const REFUSED_FILTER: &str = "I40E_AQ_RC_EIO adding RX filters on PF, promiscuous mode forced on";
+
 pub fn run_ixgbe(lab: &Lab) -> Result<()> {
     lab.boot(&guest("82599", "ixgbe", "all", "whole"))
 }
@@ -16,13 +19,14 @@ pub fn run_ixgbe(lab: &Lab) -> Result<()> {
 pub fn run_i40e(lab: &Lab) -> Result<()> {
     let quirks =
         "slow-link+noisy-cable+lost-events+flaky-firmware+late-mac-config+slow-reset+stale-head";
-    lab.boot(&guest("x710", "i40e", quirks, "whole"))
+    let expected_warnings = vec![REFUSED_FILTER];
+    lab.boot(&Guest { expected_warnings, ..guest("x710", "i40e", quirks, "whole") })
 }
 
 /// i40e only warns of the frame limit that DPDK leaves, and keeps its symmetric hash. So jumbo frames
 /// and the predicted queues are not asked of it here.
 pub fn run_i40e_on_a_used_card(lab: &Lab) -> Result<()> {
-    let expected_warnings = vec!["has been set below the default"];
+    let expected_warnings = vec![REFUSED_FILTER, "has been set below the default"];
     lab.boot(&Guest { expected_warnings, ..guest("x710", "i40e", "all", "used") })
 }
 
