@@ -218,8 +218,10 @@ notices_the_frame_limit() {
     dmesg | grep -F '(1526) has been set below the default'
 }
 
+# i40e also logs each command that the flaky firmware refuses, with the firmware's code.
 never_hung() {
-    equal "$(dmesg | grep -iwE 'hang|hung|tx.timeout|reset adapter|malicious|failed' || true)" ''
+    equal "$(dmesg | grep -iwE 'hang|hung|tx.timeout|reset adapter|malicious|failed' |
+        grep -v 'aq_err I40E_AQ_RC_EIO$' || true)" ''
 }
 
 host ip address add "$FAR/24" dev tap0
