@@ -105,6 +105,19 @@ fn reflect(near: &mut End, count: u32, window: u32) {
     }
 }
 
+/// testpmd's link is up some time before it polls, and until then a forwarder may drop its frames.
+fn wait_for_an_echo(near: &mut End) {
+    let (mut back, mut probes) = (near.pool.batch(64), 0);
+    wait_until("the latest probe comes back", || {
+        probes += 1;
+        near.send(&frame(probes, 60));
+        std::thread::sleep(Duration::from_millis(100));
+        back.clear();
+        near.rx[0].recv(&mut back).unwrap();
+        back.iter().any(|frame| number_of(&frame) == probes)
+    });
+}
+
 fn open(name: &str, queues: usize) -> End {
     let mut config = PortConfig::default();
     (config.rx_ring_size, config.tx_ring_size) = (RING, RING);
@@ -149,14 +162,14 @@ fn ten_million_frames_pass_a_forwarder_across_a_restart() {
             forwarder.args(["af_packet:eth0", &rig.name(), "--poll", "interrupt", "--json"]);
             let mut forwarder = spawn(forwarder.args(["--ring-size", &RING.to_string()]));
             forwarder.wait_for("running");
-            let link_is_up = format!("{}: the link is up", rig.path.display());
-            for round in 0..2 {
+            for _ in 0..2 {
                 let Some(_peer) = testpmd(&rig, "--forward-mode=io") else { return };
-                wait_until(&link_is_up, || forwarder.stderr().matches(&link_is_up).count() > round);
+                wait_for_an_echo(&mut near);
                 reflect(&mut near, FRAMES / 2, RING as u32 / 2);
             }
             let report = forwarder.interrupt().json();
-            assert_eq!(report["tx_packets"], 2 * FRAMES, "{kind} {role}: {report}");
+            let sent = report["tx_packets"].as_u64();
+            assert!(sent > Some((2 * FRAMES).into()), "{kind} {role}: {report}");
         }
     });
 }
