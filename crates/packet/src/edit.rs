@@ -114,7 +114,9 @@ impl<B: DerefMut<Target = [u8]>> Packet<B> {
     pub fn inherit_ecn(&mut self, outer: Ecn) -> Result<(), Error> {
         match (outer, self.ecn()) {
             (Ecn::Congested, Ecn::NotCapable) => return Err(Error::Congested),
-            (Ecn::Congested, _) | (Ecn::Capable1, Ecn::Capable0) => self.set_ecn(outer),
+            (Ecn::Congested, Ecn::Capable0 | Ecn::Capable1) | (Ecn::Capable1, Ecn::Capable0) => {
+                self.set_ecn(outer)
+            }
             _ => {}
         }
         Ok(())

@@ -1,3 +1,4 @@
+use etherparse::checksum::Sum16BitWords;
 use etherparse::{IpPayloadSlice, NetSlice, PacketBuilder, SlicedPacket, TcpOptionElement};
 use ixy_packet::{Error, Ethernet, IcmpKind, Link, Packet, TcpOption, protocol, tcp_flags};
 use proptest::prelude::*;
@@ -9,8 +10,9 @@ pub fn assert_agree(ours: &Packet<&[u8]>, theirs: &SlicedPacket<'_>) {
     let (addresses, hops, payload): (_, _, &IpPayloadSlice<'_>) = match &theirs.net {
         Some(NetSlice::Ipv4(ip)) => {
             let header = ip.header();
-            let is_valid = header.to_header().calc_header_checksum() == header.header_checksum();
-            assert!(!is_valid || ours.header_checksum_is_valid());
+            // Of the bytes as they are: etherparse's parsed header forgets the reserved flag.
+            let sum = Sum16BitWords::new().add_slice(header.slice());
+            assert_eq!(ours.header_checksum_is_valid(), sum.ones_complement() == 0);
             assert_eq!(
                 (ours.dscp(), ours.ecn() as u8),
                 (header.dcp().value(), header.ecn().value())
@@ -81,6 +83,15 @@ proptest! {
         let quoted = packet.icmp().unwrap().quoted().unwrap();
         assert_eq!((quoted.source(), quoted.ip_len()), (sample.address(0), sample.ip_packet().len()));
     }
+}
+
+#[test]
+fn the_reserved_flag_counts_towards_the_header_checksum() {
+    let mut frame = Sample::simple(true, Transport::Udp, 5).frame();
+    frame[20] |= 0x80;
+    let packet = Packet::parse(&frame[..]).unwrap();
+    assert!(!packet.header_checksum_is_valid());
+    assert_agree(&packet, &SlicedPacket::from_ethernet(&frame).unwrap());
 }
 
 #[test]

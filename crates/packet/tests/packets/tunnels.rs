@@ -2,7 +2,7 @@ use std::net::IpAddr;
 
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 use ixy_packet::{
-    Error, IpHeader, Packet, Segments, Tunnel, Vxlan, checksum, pop_ip, pop_vlan, protocol,
+    Ecn, Error, IpHeader, Packet, Segments, Tunnel, Vxlan, checksum, pop_ip, pop_vlan, protocol,
     push_ip, push_vlan,
 };
 use proptest::prelude::*;
@@ -139,4 +139,17 @@ fn big_tcp_is_cut_with_or_without_its_jumbo_header() {
         assert!(segments.run_layout(0..47).is_none());
         assert!(Segments::new(&frame, 70_000).is_none());
     }
+}
+
+#[test]
+fn a_packet_that_is_marked_already_leaves_its_tunnel_unchanged() {
+    let sample =
+        Sample { traffic_class: Ecn::Congested as u8, ..Sample::simple(true, Transport::Udp, 5) };
+    let mut sent = sample.frame();
+    // An update of this checksum, even by nothing, gives the other form of zero.
+    sent[24..26].fill(0xff);
+    let mut frame = sent.clone();
+    push_ip(&mut frame, [1; 4], [2; 4]).unwrap();
+    pop_ip(&mut frame).unwrap();
+    assert_eq!(frame, sent);
 }
