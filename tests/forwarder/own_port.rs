@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use etherparse::PacketBuilder;
+use ixy_nf::packet::Packet;
 use ixy_nf::scr::{self, Program, Stamp};
 use ixy_nf::{
     Arrivals, CustomPort, Error, ErrorKind, Poll, Pool, Port, PortConfig, Result, Runner, Verdict,
@@ -169,6 +170,20 @@ fn it_is_given_only_frames_that_are_fit_for_a_wire() {
     assert_eq!(*wire.sent.lock().unwrap(), [udp, numbered(1)]);
     let drops: Vec<_> = port.control().counters().tx_dropped.iter().collect();
     assert_eq!(drops, [("tx_malformed", 1), ("tx_oversize", 1)]);
+}
+
+#[test]
+fn a_checksum_that_cannot_be_computed_is_counted() {
+    let pool = Pool::builder().build().unwrap();
+    let (wire, mut port) = open(&pool);
+    let (mut tx, mut batch, mut udp) = (port.tx_queue(0).unwrap(), pool.batch(8), Vec::new());
+    let headers = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([1; 16], [2; 16], 9);
+    headers.udp(1, 2).write(&mut udp, &[7; 300]).unwrap();
+    let push = |fragment: &[u8]| batch.push_bytes(fragment).unwrap().request_checksums();
+    Packet::parse(&udp[..]).unwrap().split(256, 1, push).unwrap();
+    tx.send(&mut batch).unwrap();
+    assert_eq!(wire.sent.lock().unwrap().len(), 2);
+    assert_eq!(port.control().counters().tx_checksums_skipped, 1);
 }
 
 #[test]

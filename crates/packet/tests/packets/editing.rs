@@ -54,6 +54,8 @@ proptest! {
         let mut packet = Packet::parse(sample.frame()).unwrap();
         let network = packet.network_offset();
         packet.payload_mut()[[16, 6, 2][sample.transport as usize]] ^= 0x55;
+        // A field of zero says that there is no checksum, which is not a wrong one.
+        prop_assume!(packet.udp().is_none_or(|udp| udp.has_checksum()));
         packet.frame_mut()[network + 10] ^= u8::from(sample.is_ipv4);
         assert!(!packet.transport_checksum_is_valid());
         assert_eq!(packet.header_checksum_is_valid(), !sample.is_ipv4);

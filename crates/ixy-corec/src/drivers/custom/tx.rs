@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
+use ixy_packet::Segments;
 
 use super::interface::CustomPort;
 use crate::buffer::ETHERNET_HEADER;
-use crate::offload::{Segments, finish_checksums};
 use crate::port::{PortState, TxBackend, cause};
 use crate::{Batch, FrameRef, Result};
 
@@ -81,7 +81,7 @@ impl TxBackend for CustomTx {
         self.port.health.check()?;
         for mut frame in batch.iter_mut() {
             if frame.checksums_requested() && frame.segment_size().is_none() {
-                finish_checksums(&mut frame);
+                self.port.fill_checksums(&mut frame);
             }
         }
         let mut taken = 0;

@@ -1,10 +1,13 @@
 //! Flow Director's transmit-sampled mode, which is the driver's work (`ixgbe_atr`).
 
+use std::net::IpAddr;
 use std::sync::{Arc, RwLock};
+
+use ixy_packet::tcp_flags::{FIN, SYN};
+use ixy_packet::{Link, Packet, ether_type};
 
 use super::flow_hash::{Fields, TYPE_IPV6, TYPE_TCP};
 use super::regs::*;
-use crate::offload::{Headers, IpVersion, Transport};
 use crate::port::TxBackend;
 use crate::{Batch, Device, Result};
 
@@ -65,26 +68,28 @@ impl TxBackend for Sampled {
 
 /// What the answer to a TCP frame will look like, if the frame is to be sampled.
 fn reply_to(frame: &[u8], is_due: bool) -> Option<Fields> {
-    const FIN: u8 = 1 << 0;
-    const SYN: u8 = 1 << 1;
-    let Headers { ip, l3, l4, .. } =
-        Headers::locate(frame).filter(|headers| headers.transport == Some(Transport::Tcp))?;
-    let flags = frame[l4 + 13];
+    let packet = Packet::parse(frame).ok()?;
+    let is_classified =
+        matches!(packet.link(), Link::Ethernet | Link::Vlan) && !packet.is_fragment();
+    let flags = packet.tcp().filter(|_| is_classified)?.flags();
     if flags & FIN != 0 || (flags & SYN == 0 && !is_due) {
         return None;
     }
-    let (flow_type, addresses) = match ip {
-        IpVersion::V4 => (TYPE_TCP, &frame[l3 + 12..l3 + 20]),
-        IpVersion::V6 => (TYPE_TCP | TYPE_IPV6, &frame[l3 + 8..l3 + 40]),
+    let folded = |address| match address {
+        IpAddr::V4(address) => address.to_bits(),
+        IpAddr::V6(address) => {
+            (0..4).fold(0, |folded, word| folded ^ (address.to_bits() >> (32 * word)) as u32)
+        }
     };
-    let words = addresses.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word));
+    // The chip takes the first type field and the first tag as they stand.
     let field = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
+    let (destination_port, source_port) = packet.ports()?;
     Some(Fields {
-        flow_type,
-        vlan: if field(12) == 0x8100 { field(14) } else { 0 },
-        addresses: words.fold(0, |folded, word| folded ^ word),
-        source_port: field(l4 + 2),
-        destination_port: field(l4),
+        flow_type: if packet.is_ipv4() { TYPE_TCP } else { TYPE_TCP | TYPE_IPV6 },
+        vlan: if field(12) == ether_type::VLAN { field(14) } else { 0 },
+        addresses: folded(packet.source()) ^ folded(packet.destination()),
+        source_port,
+        destination_port,
         flexible: field(12),
     })
 }
