@@ -25,16 +25,11 @@ impl<B: Deref<Target = [u8]>> Packet<B> {
     ///
     /// It is false for a fragment, a packet that is cut short, and every other protocol.
     pub fn transport_checksum_is_valid(&self) -> bool {
-        let Some(at) = self.summable_checksum() else { return false };
-        let mut covered = self.payload();
-        if self.protocol() == UDP {
-            let Some(payload) = self.udp().and_then(|udp| udp.payload()) else { return false };
-            if read(&self.bytes, at) == NO_CHECKSUM {
-                return self.is_ipv4();
-            }
-            covered = &covered[..udp::HEADER_LEN + payload.len()];
+        let Some((at, len)) = self.summable_checksum() else { return false };
+        if self.protocol() == UDP && read(&self.bytes, at) == NO_CHECKSUM {
+            return self.is_ipv4();
         }
-        self.pseudo_header(covered.len()).plus(Sum::of(covered)).checksum() == [0; 2]
+        self.pseudo_header(len).plus(Sum::of(&self.payload()[..len])).checksum() == [0; 2]
     }
 
     /// Where the transport's checksum lies in the frame, if it is there.
@@ -51,11 +46,17 @@ impl<B: Deref<Target = [u8]>> Packet<B> {
         (at + 2 <= self.layout.present).then_some(at)
     }
 
-    /// As `transport_checksum`, if all that it covers is at hand.
-    #[inline]
-    fn summable_checksum(&self) -> Option<usize> {
+    /// As `transport_checksum`, with the length of what it covers, if all of that is at hand.
+    #[inline(always)]
+    fn summable_checksum(&self) -> Option<(usize, usize)> {
         let is_summable = self.is_whole() && !self.is_fragment() && !self.layout.is_en_route;
-        self.transport_checksum().filter(|_| is_summable)
+        let at = self.transport_checksum().filter(|_| is_summable)?;
+        // A datagram may end before its packet does.
+        let len = match self.protocol() {
+            UDP => udp::HEADER_LEN + self.udp()?.payload()?.len(),
+            _ => self.payload().len(),
+        };
+        Some((at, len))
     }
 
     #[inline]
@@ -85,21 +86,23 @@ impl<B: DerefMut<Target = [u8]>> Packet<B> {
     /// Returns false, and changes nothing, for another protocol and where a part of what the checksum
     /// covers is elsewhere: in a fragment, a cut packet, or one that follows an IPv6 routing header.
     pub fn fill_transport_checksum(&mut self) -> bool {
-        let Some(at) = self.summable_checksum() else { return false };
-        self.seed_transport_checksum();
-        let checksum = Sum::of(self.payload()).checksum();
+        let Some((at, len)) = self.summable_checksum() else { return false };
+        write(&mut self.bytes, at, [0; 2]);
+        let checksum = self.pseudo_header(len).plus(Sum::of(&self.payload()[..len])).checksum();
         let is_reserved = self.protocol() == UDP && checksum == NO_CHECKSUM;
         write(&mut self.bytes, at, if is_reserved { NEGATIVE_ZERO } else { checksum });
         true
     }
 
     /// Puts the pseudo-header's sum in the transport's checksum field, as NICs and Linux expect of a
-    /// packet that they are to finish. Returns what
-    /// [`fill_transport_checksum`](Self::fill_transport_checksum) would.
+    /// packet that they are to finish. It fails where
+    /// [`fill_transport_checksum`](Self::fill_transport_checksum) would, and for a UDP datagram that
+    /// ends before its packet, since they sum to the packet's end.
     #[inline(always)]
     pub fn seed_transport_checksum(&mut self) -> bool {
-        let Some(at) = self.summable_checksum() else { return false };
-        let seed = self.pseudo_header(self.payload().len()).folded();
+        let to_the_end = self.summable_checksum().filter(|&(_, len)| len == self.payload().len());
+        let Some((at, len)) = to_the_end else { return false };
+        let seed = self.pseudo_header(len).folded();
         write(&mut self.bytes, at, seed);
         true
     }

@@ -80,6 +80,14 @@ fn every_checksum_value_is_adjusted_as_it_would_be_computed() {
 }
 
 #[test]
+fn bytes_behind_a_datagram_are_not_summed() {
+    let mut packet = Packet::parse(Sample::simple(true, Transport::Udp, 20).frame()).unwrap();
+    packet.payload_mut()[5] -= 4;
+    assert!(packet.fill_transport_checksum() && packet.transport_checksum_is_valid());
+    assert!(!packet.seed_transport_checksum());
+}
+
+#[test]
 fn udp_without_a_checksum_stays_without() {
     let mut packet = Packet::parse(Sample::simple(true, Transport::Udp, 4).frame()).unwrap();
     packet.payload_mut()[6..8].fill(0);

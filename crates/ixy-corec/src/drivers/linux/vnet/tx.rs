@@ -108,7 +108,7 @@ fn leave_to_the_kernel(frame: &mut FrameMut, size: Option<usize>) -> Option<(Req
     let mut packet = Packet::parse(&mut frame[..]).ok()?;
     let transport = Transport::of_plain(&packet.view())?;
     packet.fill_header_checksum();
-    packet.seed_transport_checksum();
+    packet.seed_transport_checksum().then_some(())?;
     // The kernel would sum the padding too.
     let end = packet.network_offset() + packet.ip_len();
     frame.truncate(end);
