@@ -25,7 +25,8 @@ pub(super) struct RxRing {
     /// Whether claims take a [second look](Self::look_again): for timestamps, or because the chip
     /// has spread a frame over several buffers, which the frame limit should have prevented.
     looks_again: AtomicBool,
-    /// The id of a slot that holds more of such a frame.
+    /// The id of a slot that holds more of such a frame. A worker whose claim begins there may look
+    /// before this is set, and then delivers the rest as a frame.
     continued_at: AtomicU64,
     /// The slots whose frames were dropped, counted before their claim is released.
     pub dropped: CachePadded<AtomicU64>,

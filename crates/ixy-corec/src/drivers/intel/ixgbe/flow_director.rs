@@ -80,7 +80,7 @@ impl Table {
         registers.write(FDIRHKEY, BUCKET_KEY);
         registers.write(FDIRSKEY, SIGNATURE_KEY);
         registers.write(FDIRCTRL, control);
-        let event = "RuleKey Director to clear its table";
+        let event = "Flow Director to clear its table";
         registers.wait(FDIRCTRL, all_set(FDIRCTRL_INIT_DONE), millis(100), event)?;
         self.set_gate(true);
         Ok(())
@@ -191,5 +191,5 @@ fn command(registers: &Registers, flow: &RuleKey, number: u32, command: u32) -> 
 
 /// From `ixgbe_fdir_check_cmd_complete`.
 fn finish_command(registers: &Registers) -> Result<()> {
-    registers.wait(FDIRCMD, all_clear(FDIRCMD_PENDING), millis(10), "a RuleKey Director command")
+    registers.wait(FDIRCMD, all_clear(FDIRCMD_PENDING), millis(10), "a Flow Director command")
 }

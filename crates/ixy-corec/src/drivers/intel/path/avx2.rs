@@ -1,6 +1,6 @@
 //! Eight descriptors at a time.
 //!
-//! Receive descriptors are read and written by other threads at the same time, and Rust has no
+//! Other threads read descriptors while they are written, and Rust has no
 //! atomic vectors. So those accesses are assembly, in which each aligned word is atomic, each load
 //! acquires and each store releases.
 
@@ -135,18 +135,9 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> __m256i {
         let (buffers, fresh) = (load(run.shadow), load(refill.buffers));
         store(run.shadow, fresh);
         let zero = _mm256_setzero_si256();
-        let [a, b, c, d] = descriptors(run.pool_address, evens_then_odds(fresh), zero, zero);
-        asm!(
-            "vmovdqu [{at}], {a}",
-            "vmovdqu [{at} + 32], {b}",
-            "vmovdqu [{at} + 64], {c}",
-            "vmovdqu [{at} + 96], {d}",
-            at = in(reg) pairs,
-            a = in(ymm_reg) a,
-            b = in(ymm_reg) b,
-            c = in(ymm_reg) c,
-            d = in(ymm_reg) d,
-            options(nostack, preserves_flags),
+        write_group(
+            run.descriptors,
+            descriptors(run.pool_address, evens_then_odds(fresh), zero, zero),
         );
 
         store(first_row!(run, start), buffers);
@@ -171,7 +162,7 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> __m256i {
 #[inline]
 #[target_feature(enable = "avx2")]
 unsafe fn fill_group<F: Format>(run: Run) -> bool {
-    // SAFETY: the caller's promise. Nobody reads a transmit slot before its doorbell.
+    // SAFETY: the caller's promise.
     unsafe {
         let len = evens_then_odds(load(first_row!(run, len)));
         let irregular = outside(len, TX_MIN_LEN, run.plain_len);
@@ -183,15 +174,33 @@ unsafe fn fill_group<F: Format>(run: Run) -> bool {
         let fourth = _mm256_sllv_epi32(len, splat(F::TX_LEN_SHIFT));
         let fourth = _mm256_or_si256(fourth, splat((run.command >> 32) as u32));
         let start = evens_then_odds(load(first_row!(run, start)));
-        let [a, b, c, d] = descriptors(run.pool_address, start, third, fourth);
-        let pairs = run.descriptors.cast::<__m256i>().cast_mut();
-        store(pairs, a);
-        store(pairs.add(1), b);
-        store(pairs.add(2), c);
-        store(pairs.add(3), d);
+        write_group(run.descriptors, descriptors(run.pool_address, start, third, fourth));
         store(run.shadow, load(first_row!(run, notes.buffer)));
     }
     true
+}
+
+/// # Safety
+///
+/// The caller owns this group of descriptors. Other threads may be reading them.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn write_group(descriptors: *const Descriptor, [a, b, c, d]: [__m256i; 4]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "vmovdqu [{at}], {a}",
+            "vmovdqu [{at} + 32], {b}",
+            "vmovdqu [{at} + 64], {c}",
+            "vmovdqu [{at} + 96], {d}",
+            at = in(reg) descriptors,
+            a = in(ymm_reg) a,
+            b = in(ymm_reg) b,
+            c = in(ymm_reg) c,
+            d = in(ymm_reg) d,
+            options(nostack, preserves_flags),
+        );
+    }
 }
 
 /// From four pairs of descriptors to their four quarters, the even descriptors' first.

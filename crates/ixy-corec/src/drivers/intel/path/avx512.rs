@@ -113,19 +113,7 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> u16 {
         let (buffers, fresh) = (load(run.shadow), load(refill.buffers));
         store(run.shadow, fresh);
         let zero = _mm512_setzero_si512();
-        let [a, b, c, d] = descriptors(run.pool_address, dealt(fresh), zero, zero);
-        asm!(
-            "vmovdqu64 [{at}], {a}",
-            "vmovdqu64 [{at} + 64], {b}",
-            "vmovdqu64 [{at} + 128], {c}",
-            "vmovdqu64 [{at} + 192], {d}",
-            at = in(reg) lines,
-            a = in(zmm_reg) a,
-            b = in(zmm_reg) b,
-            c = in(zmm_reg) c,
-            d = in(zmm_reg) d,
-            options(nostack, preserves_flags),
-        );
+        write_group(run.descriptors, descriptors(run.pool_address, dealt(fresh), zero, zero));
 
         store(first_row!(run, start), buffers);
         store(first_row!(run, len), dealt(len));
@@ -150,7 +138,7 @@ unsafe fn take_group<F: Format>(run: Run, refill: Refill) -> u16 {
 #[inline]
 #[target_feature(enable = "avx512f")]
 unsafe fn fill_group<F: Format>(run: Run) -> bool {
-    // SAFETY: the caller's promise. Nobody reads a transmit slot before its doorbell.
+    // SAFETY: the caller's promise.
     unsafe {
         let len = dealt(load(first_row!(run, len)));
         if outside(len, TX_MIN_LEN, run.plain_len) != 0 {
@@ -161,15 +149,33 @@ unsafe fn fill_group<F: Format>(run: Run) -> bool {
         let fourth = _mm512_sllv_epi32(len, splat(F::TX_LEN_SHIFT));
         let fourth = _mm512_or_si512(fourth, splat((run.command >> 32) as u32));
         let start = dealt(load(first_row!(run, start)));
-        let [a, b, c, d] = descriptors(run.pool_address, start, third, fourth);
-        let lines = run.descriptors.cast::<__m512i>().cast_mut();
-        store(lines, a);
-        store(lines.add(1), b);
-        store(lines.add(2), c);
-        store(lines.add(3), d);
+        write_group(run.descriptors, descriptors(run.pool_address, start, third, fourth));
         store(run.shadow, load(first_row!(run, notes.buffer)));
     }
     true
+}
+
+/// # Safety
+///
+/// The caller owns this group of descriptors. Other threads may be reading them.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn write_group(descriptors: *const Descriptor, [a, b, c, d]: [__m512i; 4]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "vmovdqu64 [{at}], {a}",
+            "vmovdqu64 [{at} + 64], {b}",
+            "vmovdqu64 [{at} + 128], {c}",
+            "vmovdqu64 [{at} + 192], {d}",
+            at = in(reg) descriptors,
+            a = in(zmm_reg) a,
+            b = in(zmm_reg) b,
+            c = in(zmm_reg) c,
+            d = in(zmm_reg) d,
+            options(nostack, preserves_flags),
+        );
+    }
 }
 
 /// From four lines of descriptors to their four quarters, in [`dealt`] order.
