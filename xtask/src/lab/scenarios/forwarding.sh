@@ -111,3 +111,14 @@ survives_kill() {
     host traffic_from_0 10.0.0.12
     stop_forwarder
 }
+
+yields_to_an_unbind_request() {
+    start_forwarder "$NIC0" "$NIC2" --poll interrupt
+    host ping_from_0 10.0.0.12
+    echo "$NIC2" >/sys/bus/pci/drivers/vfio-pci/unbind &
+    eventually 30 forwarder_said "$NIC2: the kernel wants the device back"
+    wait "$forwarder" || equal $? 1
+    wait $!
+    [[ ! -e /sys/bus/pci/devices/$NIC2/driver ]]
+    jq -e '.rx_packets + .created == .tx_packets + .consumed + ([.dropped[]] | add)' /tmp/report.json
+}

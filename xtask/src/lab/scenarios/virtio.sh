@@ -129,4 +129,5 @@ check "ping and TCP in order" forwards 2 --ordered --poll interrupt
 check "ping and TCP on two queues" forwards 1 --queues 2 --poll metronome
 check "the forwarder starts again after kill -9 under load" survives_kill
 check "a link may be down at the start, and its changes are reported" follows_the_link
+check "an unbind request ends the port" yields_to_an_unbind_request
 check "after ixyctl unbind, Linux's driver works again" linux_works_again

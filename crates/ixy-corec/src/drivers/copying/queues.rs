@@ -124,6 +124,14 @@ impl<I: Inbound, O: Outbound> Queues<I, O> {
         } else if self.tx.refresh().is_none() {
             "transmit"
         } else {
+            // DPDK's vhost back end claims every queue, also those that its program does not poll.
+            if let Some(queue) = self.tx.ignored() {
+                let remedy =
+                    format!("let it poll at least {} queues, as testpmd's `--rxq` does", queue + 1);
+                self.port.advise(|| {
+                    format!("the other side takes nothing from transmit queue {queue}; {remedy}")
+                });
+            }
             return Ok(());
         };
         let cause = format!("the other side has put an impossible index in a {ring} ring");

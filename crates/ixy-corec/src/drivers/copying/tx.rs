@@ -5,6 +5,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use ixy_packet::{Packet, Segments, protocol};
@@ -14,6 +15,7 @@ use crate::buffer::ETHERNET_HEADER;
 use crate::port::{PortState, TxBackend, cause};
 use crate::{Batch, FrameMut, Result};
 
+const IGNORED_AFTER: Duration = Duration::from_secs(2);
 const TWO_VLAN_TAGS: usize = 8;
 // Where each header has its checksum.
 const TCP_CHECKSUM: u16 = 16;
@@ -40,6 +42,8 @@ struct Lane<O> {
     in_flight: usize,
     records: Box<[Record]>,
     is_corrupt: bool,
+    /// The oldest slot in flight, and since when it has been that.
+    oldest: Option<(u16, Instant)>,
     /// Where a segment of a coalesced frame is put together.
     segment: Vec<u8>,
 }
@@ -47,8 +51,8 @@ struct Lane<O> {
 impl<O: Outbound> Lane<O> {
     fn new(ring: O) -> Self {
         let records = vec![Record::default(); ring.size()].into();
-        let segment = Vec::new();
-        Self { ring, position: 0, room: 0, in_flight: 0, records, is_corrupt: false, segment }
+        let (is_corrupt, oldest, segment) = Default::default();
+        Self { ring, position: 0, room: 0, in_flight: 0, records, is_corrupt, oldest, segment }
     }
 
     #[inline(always)]
@@ -78,6 +82,14 @@ impl<O: Outbound> Lane<O> {
         if packets > 0 {
             port.tx[usize::from(queue)].add(packets, bytes);
         }
+    }
+
+    /// Whether the other side has left the same frame waiting at every call for a long time.
+    fn is_ignored(&mut self) -> bool {
+        let slot = self.position.wrapping_sub(self.in_flight as u16);
+        let known = self.oldest.filter(|&(oldest, _)| oldest == slot);
+        self.oldest = (self.in_flight > 0).then(|| known.unwrap_or((slot, Instant::now())));
+        self.oldest.is_some_and(|(_, since)| since.elapsed() > IGNORED_AFTER)
     }
 
     /// The frames that the other side has not taken.
@@ -231,6 +243,12 @@ impl<O: Outbound> Lanes<O> {
                 self.port.drop_tx(cause, lane.unsent());
             }
         }
+    }
+
+    /// A ring from which the other side takes nothing. Call it after each regular refresh.
+    pub fn ignored(&self) -> Option<usize> {
+        let is_ignored = |&lane: &usize| self.lock(lane).as_mut().is_some_and(Lane::is_ignored);
+        (0..self.lanes.len()).filter(is_ignored).min()
     }
 
     /// Brings the counters up to date. Returns the slots in use, or `None` if a ring is corrupt.

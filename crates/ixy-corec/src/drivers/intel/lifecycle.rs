@@ -69,6 +69,8 @@ impl Hardware {
         if self.rings.has_dma || self.is_running() {
             return stopped;
         }
+        // A device that the kernel wants back is not started again.
+        self.device.check()?;
         self.rings.has_dma = true;
         self.set_bus_master(true)?;
         self.chip.start(&self.setup)?;

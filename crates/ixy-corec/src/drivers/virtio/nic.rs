@@ -29,6 +29,8 @@ const CONFIG_PAIRS: u32 = 8;
 const CONFIG_MTU: u32 = 10;
 const CONFIG_SPEED: u32 = 12;
 const LINK_UP: u16 = 1;
+/// Linux, too, ignores a device that states less.
+const LEAST_MTU: usize = 68;
 
 const INSPECTION_INTERVAL: Duration = Duration::from_millis(100);
 const OTHER_WAY: &str = "or leave it to Linux and open its interface as af_xdp:NAME";
@@ -133,7 +135,8 @@ fn choose_features(
         wanted |= ORDER_PLATFORM;
     }
     // To accept the device's MTU is to promise buffers of that size.
-    if offered & MTU != 0 && usize::from(config16(transport, CONFIG_MTU)?) <= pool.mtu() {
+    let usable = LEAST_MTU..=pool.mtu();
+    if offered & MTU != 0 && usable.contains(&config16(transport, CONFIG_MTU)?.into()) {
         wanted |= MTU;
     }
     let pairs = pairs_of(transport, offered & wanted)?;
@@ -267,6 +270,10 @@ impl Driver for Nic {
         if self.queues.port.health.check().is_err() {
             return Ok(());
         }
+        if let Err(error) = self.transport.device.check() {
+            self.queues.port.fail(error.clone());
+            return self.stop(false).and(Err(error));
+        }
         self.transport.check()?;
         self.read_link()?;
         self.queues.audit()
@@ -289,7 +296,9 @@ impl Driver for Nic {
     /// The device's own filter is best effort, so the queues do the exact filtering.
     fn set_filters(&mut self, filters: &Filters) -> Result<()> {
         if let Some(control) = self.control.as_mut().filter(|_| self.features & CTRL_RX != 0) {
-            let wants_more = filters.promiscuous || !filters.addresses.is_empty();
+            // A device without an address of its own does not know the one that we made up.
+            let wants_more =
+                filters.promiscuous || !filters.addresses.is_empty() || self.features & MAC == 0;
             control.set_promiscuous(&self.transport, wants_more)?;
         }
         self.queues.set_filters(filters);
@@ -315,6 +324,7 @@ impl Driver for Nic {
 
     fn restart(&mut self) -> Result<()> {
         self.stop(false)?;
+        self.transport.device.check()?;
         self.start()?;
         self.read_link().map(|()| self.queues.port.recover())
     }
