@@ -99,7 +99,9 @@ fn check(path: &Path, options: &Options) -> HandlerResult {
 fn port_names(given: &[String], ports: &[PortControl]) -> Result<Vec<String>, String> {
     let own_name = |port: &PortControl| {
         let name = port.name().split(',').next().unwrap_or_default();
-        name.trim_start_matches("af_packet:").trim_start_matches("af_xdp:").to_owned()
+        let interface =
+            ["af_packet:", "af_xdp:", "tap:"].iter().find_map(|it| name.strip_prefix(it));
+        interface.unwrap_or(name).to_owned()
     };
     match given.len() {
         0 => Ok(ports.iter().map(own_name).collect()),

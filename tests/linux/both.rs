@@ -27,6 +27,7 @@ on_each_kind!(
     the_interface_may_be_renamed_while_frames_are_sent,
     an_interface_that_has_been_away_fails_the_port,
     the_link_may_go_down_come_back_and_vanish,
+    a_reset_takes_the_next_interface_of_that_name,
     a_stop_wakes_sleepers_and_a_reset_keeps_the_ids,
     promiscuous_mode_and_buffers_are_given_back,
 );
@@ -364,6 +365,44 @@ fn the_link_may_go_down_come_back_and_vanish(name: &str) {
     assert!(error.to_string().contains(":eth0: the interface has vanished; "), "{error}");
     assert_eq!(near.tx.send(&mut near.batch).unwrap_err().kind(), ErrorKind::DeviceGone);
     assert_eq!(near.control.reset().unwrap_err().kind(), ErrorKind::DeviceGone);
+}
+
+fn a_reset_takes_the_next_interface_of_that_name(name: &str) {
+    let pair = Pair::silent("");
+    let mut near = End::open(&pair.near, name);
+    near.control.set_promiscuous(true).unwrap();
+    let mut next_id = 0;
+    for round in 1..=3 {
+        let mut far = End::open(&pair.far, "af_packet:eth0");
+        near.expect_idle();
+        far.send(&frame(round, 60));
+        while near.rx.recv(&mut near.batch).unwrap() == 0 {
+            assert!(near.rx.wait(DEADLINE).unwrap());
+        }
+        // The claim also covers the frame that the last reset has dropped.
+        let claim = near.batch.claim().unwrap();
+        assert_eq!((claim.start(), claim.end()), (next_id, u64::from(2 * round - 1)));
+        next_id = claim.end();
+        near.flush();
+        assert_eq!(number_of(&far.receive()), round);
+        far.send(&frame(0, 60));
+        wait_until("it has arrived", || near.rx.backlog() == 1);
+
+        pair.near.run("ip link delete eth0");
+        assert_eq!(near.control.reset().unwrap_err().kind(), ErrorKind::DeviceGone);
+        assert_eq!(near.rx.wait(DEADLINE).unwrap_err().kind(), ErrorKind::DeviceGone);
+        pair.near.veth("eth0", &pair.far, "eth0");
+        near.control.reset().unwrap();
+        let shown = pair.near.run("ip -details link show eth0");
+        assert!(shown.contains(&near.control.mac_address().to_string()), "{shown}");
+        assert!(shown.contains("promiscuity 1"), "{shown}");
+    }
+    let counters = near.control.counters();
+    assert_eq!((counters.rx_packets, counters.tx_packets), (3, 3));
+    assert_eq!(counters.rx_dropped.iter().collect::<Vec<_>>(), [("rx_stopped", 3)]);
+    let pool = near.pool.clone();
+    drop(near);
+    assert_eq!(pool.available(), pool.capacity());
 }
 
 fn a_stop_wakes_sleepers_and_a_reset_keeps_the_ids(name: &str) {

@@ -77,6 +77,15 @@ fn each_frame_is_delivered_or_counted_also_in_another_namespace() {
         assert_eq!(checked_payload(&end.receive()), b"again");
         other.run("ip link delete tap0");
         assert_eq!(end.control.check().unwrap_err().kind(), ErrorKind::DeviceGone);
+
+        // The port does not undo the deletion, but takes the next interface where it was opened.
+        assert_eq!(end.control.reset().unwrap_err().kind(), ErrorKind::DeviceGone);
+        home.run("ip tuntap add tap0 mode tap");
+        end.control.reset().unwrap();
+        home.run("ip link set tap0 up");
+        home.wait_for_link("tap0");
+        address(&home).send(b"back").unwrap();
+        assert_eq!(checked_payload(&end.receive()), b"back");
     });
 }
 

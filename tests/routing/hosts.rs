@@ -138,8 +138,15 @@ fn routes_are_reloaded_and_a_lost_port_stops_no_other() {
         site.router.signal(Signal::SIGHUP);
         site.left.ping(far).unwrap();
 
+        site.middle.run("ip link delete left");
+        site.router.wait_for("af_packet:left: the interface has vanished");
+        site.middle.veth("left", &site.left, "eth0");
+        add_addresses(&site.left, "eth0", 1, 2);
+        site.left.run("ip route add default via 10.0.1.1");
+        site.left.ping(far).unwrap();
+
         site.middle.run("ip link delete spare");
-        site.router.wait_for("goes on");
+        site.router.wait_for("af_packet:spare: the interface has vanished");
         site.left.tcp_echo(&site.right, far, 100_000).unwrap();
         let ended = site.router.interrupt();
         assert!(ended.error().contains("af_packet:spare"), "{ended:?}");

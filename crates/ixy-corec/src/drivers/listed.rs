@@ -82,14 +82,30 @@ pub(super) struct ListedQueue<S> {
 
 impl<S: Source> ListedQueue<S> {
     pub fn new(port: &Arc<PortState>, number: usize, config: &PortConfig, source: S) -> Arc<Self> {
+        Self::resume(port, number, config, source, Ids::none_at(config.first_id))
+    }
+
+    /// A queue that takes the place of another, with that one's [`untold`](Self::untold) ids.
+    pub fn resume(
+        port: &Arc<PortState>,
+        number: usize,
+        config: &PortConfig,
+        source: S,
+        untold: Ids,
+    ) -> Arc<Self> {
         Arc::new(Self {
             port: port.clone(),
             number,
             timestamps: config.timestamps,
-            lister: Lister::new(config.rx_ring_size, config.first_id, source.cursor_words()),
+            lister: Lister::new(config.rx_ring_size, untold, source.cursor_words()),
             receipts: (0..config.rx_ring_size).map(|_| AtomicU32::new(0)).collect(),
             source,
         })
+    }
+
+    /// The ids of the frames that were dropped since the last claim.
+    pub fn untold(&self) -> Ids {
+        self.lister.untold()
     }
 
     fn receipt(&self, id: u64) -> &AtomicU32 {

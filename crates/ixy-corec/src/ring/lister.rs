@@ -80,15 +80,16 @@ pub(crate) struct Lister {
 
 impl Lister {
     /// At most `size` ids are claimed and not yet handed back; see [`Ring::new`].
-    pub fn new(size: usize, first_id: u64, cursor_words: usize) -> Self {
+    /// The first claim also covers `untold`, and the first frame has the id after those.
+    pub fn new(size: usize, untold: Ids, cursor_words: usize) -> Self {
         let cell = |number| Cell {
             in_use: AtomicBool::new(number == 0),
-            next_id: AtomicU64::new(first_id),
-            untold_id: AtomicU64::new(first_id),
+            next_id: AtomicU64::new(untold.end),
+            untold_id: AtomicU64::new(untold.start),
             cursor: Cursor((0..cursor_words).map(|_| AtomicU64::new(0)).collect()),
         };
         Self {
-            ring: Ring::new(size, 1, first_id),
+            ring: Ring::new(size, 1, untold.end),
             current: CachePadded::default(),
             cells: (0..CELLS).map(cell).map(CachePadded::new).collect(),
         }
@@ -144,6 +145,15 @@ impl Lister {
     /// What `look` makes of the present cursor. It may be called several times.
     pub fn look<T>(&self, mut look: impl FnMut(&Cursor) -> T) -> T {
         self.read(|cell| look(&cell.cursor)).1
+    }
+
+    /// The ids since the last claim that a worker was told about.
+    pub fn untold(&self) -> Ids {
+        self.read(|cell| Ids {
+            start: cell.untold_id.load(Relaxed),
+            end: cell.next_id.load(Relaxed),
+        })
+        .1
     }
 
     /// Whether every claim so far has been handed back.

@@ -30,7 +30,7 @@ impl Source {
         // The ids wrap after one lap.
         let first_id = 0_u64.wrapping_sub(size as u64);
         Self {
-            lister: Lister::new(size, first_id, 2),
+            lister: Lister::new(size, Ids::none_at(first_id), 2),
             first_id,
             arrived: AtomicU64::new(0),
             taken: (0..arrivals * SEGMENTS).map(|_| Cell::new(0)).collect(),

@@ -37,6 +37,10 @@ pub(crate) struct Ids {
 }
 
 impl Ids {
+    pub fn none_at(id: u64) -> Self {
+        Self { start: id, end: id }
+    }
+
     pub fn len(self) -> u64 {
         self.end.wrapping_sub(self.start)
     }
@@ -73,10 +77,10 @@ pub(crate) struct Closed(pub Ids);
 
 impl Ring {
     /// A ring of `size` slots that hands them back in multiples of `granule`. Both are powers of
-    /// two, and `first_id` is a multiple of `size`.
+    /// two, and `first_id` is a multiple of `granule`.
     pub fn new(size: usize, granule: usize, first_id: u64) -> Self {
         assert!(size.is_power_of_two() && granule.is_power_of_two() && granule <= size);
-        assert!(first_id.is_multiple_of(size as u64));
+        assert!(first_id.is_multiple_of(granule as u64));
         let (claimed, released) = (AtomicU64::new(first_id), AtomicU64::new(first_id << 1));
         Self {
             cursors: CachePadded::new(Cursors { claimed, released }),

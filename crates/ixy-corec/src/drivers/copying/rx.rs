@@ -104,7 +104,7 @@ impl<I: Inbound> Receiver<I> {
             timestamps: config.timestamps,
             filter: filter.clone(),
             attached: ArcSwapOption::empty(),
-            lister: Lister::new(config.rx_ring_size, config.first_id, 1),
+            lister: Lister::new(config.rx_ring_size, Ids::none_at(config.first_id), 1),
             receipts: (0..config.rx_ring_size).map(|_| AtomicU64::new(0)).collect(),
             epoll,
             armed: AtomicU8::new(0),

@@ -4,8 +4,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::interface::Interface;
+use super::site::Site;
+use crate::Result;
 use crate::port::PortState;
-use crate::{Pool, PortConfig, Result};
 
 pub(super) struct Attachment {
     pub port: Arc<PortState>,
@@ -13,10 +14,9 @@ pub(super) struct Attachment {
 }
 
 impl Attachment {
-    pub fn open(kind: &str, name: &str, pool: &Pool, config: &PortConfig) -> Result<Arc<Self>> {
-        let port = new_port(kind, name, pool, config)?;
-        let interface = Interface::open(port.name.clone(), name)?;
-        Ok(Arc::new(Self { port, interface }))
+    pub fn open(site: &Site) -> Result<Arc<Self>> {
+        let interface = Interface::open(site.port.name.clone(), &site.name)?;
+        Ok(Arc::new(Self { port: site.port.clone(), interface }))
     }
 
     /// Whether frames can leave. The last notice may be on its way, so "down" is asked again.
@@ -33,16 +33,4 @@ impl Deref for Attachment {
     fn deref(&self) -> &PortState {
         &self.port
     }
-}
-
-pub(super) fn new_port(
-    kind: &str,
-    name: &str,
-    pool: &Pool,
-    config: &PortConfig,
-) -> Result<Arc<PortState>> {
-    let label = format!("{kind}:{name}");
-    config.validate(&label)?;
-    config.refuse_card_features(&label)?;
-    PortState::new(&label, pool, config).map(Arc::new)
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::attachment::Attachment;
 use super::cause;
-use super::news::News;
+use super::lasting::Binding;
+use super::news::KnownMtu;
+use super::site::Site;
 use crate::drivers::listed::{ListedQueue, Source};
-use crate::port::{Driver, Filters, PortParts, RxBackend, Traits, TxBackend};
-use crate::{
-    Capabilities, Counters, Error, ErrorKind, FlowRule, MacAddress, Port, PortConfig, Result, Rss,
-};
+use crate::port::{Driver, Filters, TxBackend};
+use crate::{Capabilities, Counters, Error, ErrorKind, FlowRule, MacAddress, Result, Rss};
 
 /// What differs between the two kinds of port.
 pub(super) trait Sockets: Send + Sync + 'static {
@@ -41,7 +41,7 @@ struct Control<S: Sockets> {
     queues: Vec<Arc<ListedQueue<S::Source>>>,
     sockets: Arc<S>,
     state: Arc<Attachment>,
-    news: News,
+    mtu: KnownMtu,
     /// The NIC's count of missed frames when it was last read, if that is the port's business.
     missed: Option<u64>,
     is_receiving: bool,
@@ -49,29 +49,20 @@ struct Control<S: Sockets> {
     memberships: BTreeSet<Option<MacAddress>>,
 }
 
-/// Makes a port of its parts, and lets frames in.
+/// Puts the parts together, and lets frames in.
 pub(super) fn start<S: Sockets>(
+    site: &Site,
     state: Arc<Attachment>,
-    config: &PortConfig,
     sockets: Arc<S>,
     sources: Vec<S::Source>,
     tx: Vec<Box<dyn TxBackend>>,
-) -> Result<Port> {
-    let port = state.port.clone();
-    let (news, watch) = News::subscribe(&port.name)?;
-    let queue = |(number, source)| ListedQueue::new(&port, number, config, source);
-    let queues: Vec<_> = sources.into_iter().enumerate().map(queue).collect();
-    let rx = queues.iter().map(|queue| queue.clone() as Arc<dyn RxBackend>).collect();
-    let capabilities = sockets.capabilities();
-    let traits = Traits { capabilities, numa_node: None, outlives_stop: true };
-    let filters = Filters { promiscuous: config.promiscuous, addresses: Vec::new() };
-    let memberships = BTreeSet::new();
-    let mut control =
-        Control { queues, sockets, state, news, missed: None, is_receiving: false, memberships };
-    control.set_filters(&filters)?;
+) -> Result<Binding<S::Source>> {
+    let (rx, capabilities) = (site.queues(sources), sockets.capabilities());
+    let (queues, (mtu, missed, is_receiving, memberships)) = (rx.clone(), Default::default());
+    let mut control = Control { queues, sockets, state, mtu, missed, is_receiving, memberships };
+    control.set_filters(&site.filters)?;
     control.start_receiving()?;
-    let driver = Box::new(control);
-    Port::new(PortParts { state: port, traits, driver, filters, watch: Some(watch), rx, tx })
+    Ok(Binding { driver: Box::new(control), capabilities, rx, tx })
 }
 
 impl<S: Sockets> Control<S> {
@@ -96,7 +87,7 @@ impl<S: Sockets> Control<S> {
     fn refresh(&mut self) -> Result<()> {
         let interface = &self.state.interface;
         self.state.set_mac_address(interface.mac_address()?);
-        self.news.note_mtu(&self.state, interface.mtu()?);
+        self.mtu.note(&self.state, interface.mtu()?);
         self.state.set_link(interface.link()?);
         Ok(())
     }
@@ -114,7 +105,6 @@ impl<S: Sockets> Driver for Control<S> {
     }
 
     fn inspect(&mut self) -> Result<()> {
-        self.news.discard();
         self.refresh()?;
         self.sockets.attend()
     }
@@ -143,9 +133,9 @@ impl<S: Sockets> Driver for Control<S> {
     }
 
     fn stop(&mut self, _drain: bool) -> Result<()> {
-        self.stop_receiving()?;
+        let stopped = self.stop_receiving();
         self.sockets.flush();
-        self.queues.iter().try_for_each(|queue| queue.drain())
+        self.queues.iter().try_for_each(|queue| queue.drain()).and(stopped)
     }
 
     fn restart(&mut self) -> Result<()> {

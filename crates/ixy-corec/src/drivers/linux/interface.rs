@@ -132,7 +132,7 @@ impl Interface {
 
 pub(super) fn vanished(port: &str) -> Error {
     Error::new(ErrorKind::DeviceGone, port, "the interface has vanished")
-        .with_remedy("open the port again when it is back in this network namespace")
+        .with_remedy("reset the port when it is back in this network namespace")
 }
 
 pub(super) fn not_ethernet(port: &str) -> Error {

@@ -1,6 +1,7 @@
 //! The descriptor on which workers sleep until one of a queue's sockets has a frame.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
@@ -11,7 +12,7 @@ use crate::port::PortState;
 use crate::{Error, Result};
 
 pub(super) struct Waiter {
-    epoll: Epoll,
+    epoll: Arc<Epoll>,
     /// How many sockets have joined `epoll`. They do so only when somebody wants to sleep, since it
     /// costs the kernel time on each frame.
     watched: AtomicUsize,
@@ -22,7 +23,12 @@ impl Waiter {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
             .and_then(|epoll| epoll.add(&port.bells[queue], readable()).map(|()| epoll))
             .map_err(|errno| Error::os(&port.name, "make a descriptor to wait on", errno))?;
-        Ok(Self { epoll, watched: AtomicUsize::new(0) })
+        Ok(Self { epoll: Arc::new(epoll), watched: AtomicUsize::new(0) })
+    }
+
+    /// The same descriptor. Earlier sockets leave it as they are closed.
+    pub fn for_new_sockets(&self) -> Self {
+        Self { epoll: self.epoll.clone(), watched: AtomicUsize::new(0) }
     }
 
     /// The sockets are readable while one of their frames has not been released. From one call to

@@ -16,6 +16,8 @@ use self::rx::PacketSource;
 use super::attachment::Attachment;
 use super::control::{self, Sockets};
 use super::flows::{Flow, Selection};
+use super::lasting::{self, Binding};
+use super::site::Site;
 use super::{filter, sys, vnet};
 use crate::{Capabilities, Error, ErrorKind, Pool, Port, PortConfig, Result};
 
@@ -74,17 +76,24 @@ pub fn open_af_packet(
     config: &PortConfig,
     options: &AfPacketConfig,
 ) -> Result<Port> {
-    let state = Attachment::open("af_packet", interface, pool, config)?;
+    let options = options.clone();
+    lasting::open(Site::new("af_packet", interface, pool, config)?, move |site| {
+        bind(site, &options)
+    })
+}
+
+fn bind(site: &Site, options: &AfPacketConfig) -> Result<Binding<PacketSource>> {
+    let (state, config) = (Attachment::open(site)?, &site.config);
     let selection = Selection { flows: &options.flows, except: &options.except };
     selection.check(&state.name)?;
     let units = units(&state.name, options.batching, config.rx_queues)?;
     let rings = Arc::new(Rings::open(&state, &units, config, filter::for_socket(selection))?);
-    let sources = (0..config.rx_queues).map(|queue| PacketSource::new(&rings, queue, config));
-    let sources = sources.collect::<Result<_>>()?;
+    let sources = (0..config.rx_queues).map(|queue| PacketSource::new(&rings, queue, site));
+    let sources = sources.collect();
     let tx = (0..config.tx_queues).map(|queue| tx::open(&state, queue)).collect::<Result<_>>()?;
     let takes_everything = selection.is_everything();
     let sockets = Packet { rings, batching: options.batching, takes_everything };
-    control::start(state, config, Arc::new(sockets), sources, tx)
+    control::start(site, state, Arc::new(sockets), sources, tx)
 }
 
 /// The kind of each ring that the port needs.

@@ -8,11 +8,12 @@ use super::mapped::{MappedRing, OVERHEAD, Position};
 use super::rings::Rings;
 use super::steering::Steering;
 use crate::buffer::Received;
+use crate::drivers::linux::site::Site;
 use crate::drivers::linux::vnet::{Plan, Unpacker};
 use crate::drivers::linux::waiter::Waiter;
 use crate::drivers::listed::Source;
 use crate::ring::Cursor;
-use crate::{Batch, PortConfig, Result};
+use crate::{Batch, Result};
 
 /// The receipt of an item that is not the last of its unit. The others' is their ring's number.
 const UNIT_GOES_ON: u32 = u32::MAX;
@@ -46,14 +47,14 @@ pub(super) struct Item {
 }
 
 impl PacketSource {
-    pub fn new(port: &Arc<Rings>, queue: usize, config: &PortConfig) -> Result<Self> {
-        Ok(Self {
+    pub fn new(port: &Arc<Rings>, queue: usize, site: &Site) -> Self {
+        Self {
             port: port.clone(),
             queue,
             originals: port.originals_of(queue).to_vec(),
-            unpacker: Unpacker::new(&port.state.port, config),
-            waiter: Waiter::new(&port.state, queue)?,
-        })
+            unpacker: Unpacker::new(&site.port, &site.config),
+            waiter: site.waiter(queue),
+        }
     }
 
     #[inline]

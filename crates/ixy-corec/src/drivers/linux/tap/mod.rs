@@ -11,14 +11,15 @@ use nix::poll::PollFlags;
 use self::device::Device;
 use self::namespace::Namespace;
 use self::queues::{TapOutlet, TapSource};
-use super::attachment::new_port;
 use super::cause;
-use super::news::News;
+use super::lasting::{self, Binding};
+use super::news::KnownMtu;
 use super::request::{Command, Request};
+use super::site::Site;
 use super::vnet::{self, Transmitter};
 use crate::drivers::listed::ListedQueue;
 use crate::drivers::name::invalid;
-use crate::port::{Driver, Filters, PortParts, PortState, RxBackend, Traits};
+use crate::port::{Driver, Filters, PortState};
 use crate::{Counters, Error, Link, MacAddress, Pool, Port, PortConfig, Result};
 
 /// Opens the TAP interface `name`. What the port sends, the kernel receives, and the reverse.
@@ -39,7 +40,11 @@ use crate::{Counters, Error, Link, MacAddress, Pool, Port, PortConfig, Result};
 /// If the name belongs to another kind of interface or to a TAP interface that is in use, or if
 /// CAP_NET_ADMIN is missing and the interface has not been made for this user.
 pub fn open_tap(name: &str, pool: &Pool, config: &PortConfig) -> Result<Port> {
-    let state = new_port("tap", name, pool, config)?;
+    lasting::open(Site::new("tap", name, pool, config)?, bind)
+}
+
+fn bind(site: &Site) -> Result<Binding<TapSource>> {
+    let Site { port: state, name, config, .. } = site;
     let label = &state.name;
     // The kernel would take a name with `%` as a pattern.
     let request = Request::named(name).filter(|_| !name.contains('%')).ok_or_else(|| {
@@ -50,7 +55,7 @@ pub fn open_tap(name: &str, pool: &Pool, config: &PortConfig) -> Result<Port> {
     let existing = home.submit(request, Command::GetHardwareAddress).ok();
     let device = Arc::new(Device::open(label, request, existing, config.rx_queues)?);
     if existing.is_none() {
-        (home.submit(request.with_number(pool.mtu()), Command::SetMtu))
+        (home.submit(request.with_number(state.pool.mtu()), Command::SetMtu))
             .and_then(|_| home.submit(request, Command::GetFlags))
             .and_then(|it| home.submit(it.with_flags(it.flags() | libc::IFF_UP), Command::SetFlags))
             .map_err(|errno| Error::os(label, "bring the interface up", errno))?;
@@ -59,29 +64,14 @@ pub fn open_tap(name: &str, pool: &Pool, config: &PortConfig) -> Result<Port> {
     let MacAddress([first, b, c, d, e, last]) = device.mac_address()?;
     state.set_mac_address(MacAddress([first | 2, b, c, d, e, last ^ 1]));
 
-    let queue = |number| {
-        let source = TapSource::new(&state, &device, number, config)?;
-        Ok(ListedQueue::new(&state, number, config, source))
-    };
-    let queues: Vec<_> = (0..config.rx_queues).map(queue).collect::<Result<_>>()?;
-    let rx = queues.iter().map(|queue| queue.clone() as Arc<dyn RxBackend>).collect();
+    let sources = (0..config.rx_queues).map(|queue| TapSource::new(site, &device, queue));
+    let rx = site.queues(sources.collect::<Result<_>>()?);
     let outlet = |queue| TapOutlet { port: state.clone(), device: device.clone(), queue };
-    let tx = (0..config.tx_queues).map(|it| Transmitter::boxed(&state, it, outlet(it))).collect();
-    let (news, watch) = News::subscribe(label)?;
-    let mut tap = Tap { state: state.clone(), device, queues, home, news, drops: None };
+    let tx = (0..config.tx_queues).map(|it| Transmitter::boxed(state, it, outlet(it))).collect();
+    let (state, queues, mtu) = (state.clone(), rx.clone(), KnownMtu::default());
+    let mut tap = Tap { state, device, queues, home, mtu, drops: None };
     tap.start_receiving()?;
-    let traits =
-        Traits { capabilities: vnet::capabilities(), numa_node: None, outlives_stop: true };
-    let filters = Filters { promiscuous: config.promiscuous, addresses: Vec::new() };
-    Port::new(PortParts {
-        state,
-        traits,
-        driver: Box::new(tap),
-        filters,
-        watch: Some(watch),
-        rx,
-        tx,
-    })
+    Ok(Binding { driver: Box::new(tap), capabilities: vnet::capabilities(), rx, tx })
 }
 
 struct Tap {
@@ -90,7 +80,7 @@ struct Tap {
     queues: Vec<Arc<ListedQueue<TapSource>>>,
     /// Where the interface was when the port was opened.
     home: Namespace,
-    news: News,
+    mtu: KnownMtu,
     /// The interface's count of drops when it was last read; `None` while we do not receive.
     drops: Option<u64>,
 }
@@ -123,11 +113,10 @@ impl Driver for Tap {
     }
 
     fn inspect(&mut self) -> Result<()> {
-        self.news.discard();
         let name = self.device.name()?;
         let mtu = |namespace: &Namespace| namespace.submit(name, Command::GetMtu).ok();
         if let Some(mtu) = self.home.or_other(self.device.namespace(), mtu) {
-            self.news.note_mtu(&self.state, mtu.number());
+            self.mtu.note(&self.state, mtu.number());
         }
         self.state.set_link(Link { up: self.device.is_ready(0, PollFlags::POLLOUT), speed: None });
         Ok(())

@@ -10,12 +10,13 @@ use nix::poll::PollFlags;
 use super::device::Device;
 use crate::buffer::Received;
 use crate::drivers::linux::cause;
+use crate::drivers::linux::site::Site;
 use crate::drivers::linux::vnet::{Arrival, Message, Outlet, Plan, Stage, Unpacker};
 use crate::drivers::linux::waiter::Waiter;
 use crate::drivers::listed::Source;
 use crate::port::PortState;
 use crate::ring::Cursor;
-use crate::{Batch, PortConfig, Result};
+use crate::{Batch, Result};
 
 /// A TAP interface coalesces up to 64 KiB, and the Ethernet header and tags come on top.
 const LONGEST_FRAME: usize = (64 << 10) + 128;
@@ -40,19 +41,15 @@ pub(super) struct Item {
 }
 
 impl TapSource {
-    pub fn new(
-        port: &Arc<PortState>,
-        device: &Arc<Device>,
-        queue: usize,
-        config: &PortConfig,
-    ) -> Result<Self> {
+    pub fn new(site: &Site, device: &Arc<Device>, queue: usize) -> Result<Self> {
+        let port = &site.port;
         Ok(Self {
             port: port.clone(),
             device: device.clone(),
             queue,
             stage: Stage::new(&port.name, STAGED_FRAMES, LONGEST_FRAME)?,
-            unpacker: Unpacker::new(port, config),
-            waiter: Waiter::new(port, queue)?,
+            unpacker: Unpacker::new(port, &site.config),
+            waiter: site.waiter(queue),
         })
     }
 }

@@ -28,6 +28,8 @@ use super::attachment::Attachment;
 use super::filter;
 use super::flows::{Flow, Selection};
 use super::interface::Interface;
+use super::lasting::{self, Binding};
+use super::site::Site;
 use super::sys::clock_origin;
 use crate::drivers::name::invalid;
 use crate::{Error, ErrorKind, Pool, Port, PortConfig, Result};
@@ -80,7 +82,12 @@ pub fn open_af_xdp(
     config: &PortConfig,
     options: &AfXdpConfig,
 ) -> Result<Port> {
-    let state = Attachment::open("af_xdp", interface, pool, config)?;
+    let options = options.clone();
+    lasting::open(Site::new("af_xdp", interface, pool, config)?, move |site| bind(site, &options))
+}
+
+fn bind(site: &Site, options: &AfXdpConfig) -> Result<Binding<XdpSource>> {
+    let (state, pool, config) = (Attachment::open(site)?, &site.port.pool, &site.config);
     let interface = &state.interface;
     let selection = Selection { flows: &options.flows, except: &options.except };
     selection.check(&state.name)?;
@@ -121,8 +128,8 @@ pub fn open_af_xdp(
     lend_buffers(&port, config)?;
 
     let senders = Senders::new(&port, sending_sockets(&port)?.min(config.tx_queues));
-    let sources = (0..config.rx_queues).map(|queue| XdpSource::new(&port, queue, config));
-    let sources = sources.collect::<Result<_>>()?;
+    let sources = (0..config.rx_queues).map(|queue| XdpSource::new(&port, queue, site));
+    let sources = sources.collect();
     let tx = (0..config.tx_queues).map(|queue| senders.queue(queue)).collect();
     let (takes_all_queues, takes_all_flows) = (chosen.is_empty(), selection.is_everything());
     let lacks_stamps = config.timestamps && !stamps;
@@ -134,7 +141,7 @@ pub fn open_af_xdp(
         takes_all_flows,
         counted: Mutex::default(),
     };
-    super::control::start(state, config, Arc::new(xdp), sources, tx)
+    super::control::start(site, state, Arc::new(xdp), sources, tx)
 }
 
 /// Gives each bound queue its first buffers.

@@ -12,10 +12,11 @@ use super::shared::Shared;
 use super::socket::XdpRing;
 use crate::buffer::{Entry, Received};
 use crate::drivers::linux::cause;
+use crate::drivers::linux::site::Site;
 use crate::drivers::linux::waiter::Waiter;
 use crate::drivers::listed::Source;
 use crate::ring::Cursor;
-use crate::{Batch, PortConfig, Result};
+use crate::{Batch, Result};
 
 const PEER_OFFLOADS: &str = "the other end of the veth pair has transmit offloads on, with which \
     VLAN tags and coalesced frames are lost; run `ethtool -K PEER tx off txvlan off` there";
@@ -42,16 +43,16 @@ pub(super) struct Item {
 }
 
 impl XdpSource {
-    pub fn new(port: &Arc<Shared>, queue: usize, config: &PortConfig) -> Result<Self> {
+    pub fn new(port: &Arc<Shared>, queue: usize, site: &Site) -> Self {
         let is_veth = port.state.interface.driver().is_some_and(|driver| driver == "veth");
-        Ok(Self {
+        Self {
             port: port.clone(),
             first: queue,
-            step: config.rx_queues,
+            step: site.config.rx_queues,
             has_local_frames: is_veth || port.hook == Hook::Generic,
             is_veth,
-            waiter: Waiter::new(&port.state, queue)?,
-        })
+            waiter: site.waiter(queue),
+        }
     }
 
     #[inline]
