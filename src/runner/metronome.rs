@@ -38,6 +38,10 @@ impl Metronome {
         })
     }
 
+    pub fn set_workers(&self, workers: usize) {
+        self.schedulers.iter().for_each(|it| it.set_threads(workers / self.schedulers.len()));
+    }
+
     /// The calling worker's schedule, and the best way to sleep that its thread has.
     pub fn join(&self, worker: usize) -> Result<(ixy_metronome::Worker, SystemSleeper)> {
         let sleeper = SystemSleeper::best().map_err(failure(ErrorKind::Io))?;

@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ixy_metronome::{Sleeper, Source, Step};
@@ -22,7 +23,10 @@ const PATIENT_ROUNDS: u32 = 4096;
 
 /// A policy with what its workers share.
 pub(super) enum Policy {
-    Busy { crowded: bool },
+    /// With more active workers than `room`, threads share cores.
+    Busy {
+        room: usize,
+    },
     Interrupt,
     Metronome(Arc<Metronome>),
 }
@@ -30,10 +34,14 @@ pub(super) enum Policy {
 impl Policy {
     pub fn new(poll: &Poll, shared: &Shared) -> Result<Self> {
         Ok(match poll {
-            Poll::Busy => Self::Busy { crowded: is_crowded(shared) },
+            Poll::Busy => Self::Busy {
+                room: (1..=shared.seats.len())
+                    .take_while(|&workers| !is_crowded(shared, workers))
+                    .count(),
+            },
             Poll::Interrupt => Self::Interrupt,
             Poll::Metronome(config) => {
-                let (inputs, workers) = (&shared.inputs, shared.seats.len());
+                let (inputs, workers) = (&shared.inputs, shared.active_workers.load(Relaxed));
                 let metronome = Metronome::new(config, inputs, workers, shared.has_own_queues)?;
                 let metronome = Arc::new(metronome);
                 Self::Metronome(shared.metronome.get_or_init(|| metronome).clone())
@@ -44,7 +52,7 @@ impl Policy {
     /// Runs on the worker's thread, until `carry_on` says no.
     pub fn drive<H: Handler>(&self, worker: &mut Worker<H>, shared: &Shared) {
         match *self {
-            Self::Busy { crowded } => spin(worker, crowded),
+            Self::Busy { room } => spin(worker, || shared.active_workers.load(Relaxed) > room),
             Self::Metronome(ref metronome) => shared.fail_on(keep_time(metronome, worker, shared)),
             Self::Interrupt => {
                 while worker.carry_on() {
@@ -58,7 +66,7 @@ impl Policy {
 }
 
 #[inline(never)]
-fn spin<H: Handler>(worker: &mut Worker<H>, crowded: bool) {
+fn spin<H: Handler>(worker: &mut Worker<H>, is_crowded: impl Fn() -> bool) {
     let mut empty_rounds = 0;
     while worker.carry_on() {
         if worker.poll_all() > 0 {
@@ -70,15 +78,15 @@ fn spin<H: Handler>(worker: &mut Worker<H>, crowded: bool) {
             empty_rounds = 0;
             worker.release_buffers();
         }
-        if crowded || empty_rounds == 0 {
+        if empty_rounds == 0 || is_crowded() {
             std::thread::yield_now();
         }
     }
 }
 
 /// Whether threads must share cores, so that spinning keeps another from its work.
-fn is_crowded(shared: &Shared) -> bool {
-    let mut cores: Vec<_> = shared.seats.iter().filter_map(|seat| seat.core).collect();
+fn is_crowded(shared: &Shared, workers: usize) -> bool {
+    let mut cores: Vec<_> = shared.seats[..workers].iter().filter_map(|seat| seat.core).collect();
     let pinned = cores.len();
     cores.sort_unstable();
     cores.dedup();
@@ -88,7 +96,7 @@ fn is_crowded(shared: &Shared) -> bool {
     cores.extend(placement::allowed_cores());
     cores.sort_unstable();
     cores.dedup();
-    shared.seats.len() + usize::from(shared.simulations().next().is_some()) > cores.len()
+    workers + usize::from(shared.simulations().next().is_some()) > cores.len()
 }
 
 /// Follows Metronome's schedule, until the run ends or the sleeper fails.
@@ -128,7 +136,7 @@ impl<H: Handler> Source for Queues<'_, H> {
     }
 
     fn backlog(&mut self, queue: usize) -> Option<usize> {
-        let has_peers = self.shared.seats.len() > 1 && !self.shared.has_own_queues;
+        let has_peers = self.shared.active_workers.load(Relaxed) > 1 && !self.shared.has_own_queues;
         has_peers.then(|| self.shared.inputs[queue].rx.backlog())
     }
 

@@ -64,6 +64,23 @@ fn the_forwarder_passes_every_frame_and_reports_its_figures() {
 }
 
 #[test]
+fn timeouts_follow_the_workers_that_do_not_rest() {
+    let mut config = Config::published();
+    config.park_after = None;
+    let vacation = config.vacation.as_secs_f64();
+    let builder = builder().poll(Poll::Metronome(config)).workers(1).max_workers(4);
+    let running = forward(builder.port("emu:82599"));
+    let run = running.handle();
+    // An idle queue's timeout is the vacation times the number of workers.
+    let workers = || run.report().metronome.unwrap().queues[0].short_timeout_seconds / vacation;
+    assert!(workers() < 1.01, "{}", workers());
+    run.set_active_workers(4).unwrap();
+    wait_until("the timeout has grown", || workers() > 2.0);
+    run.set_active_workers(1).unwrap();
+    wait_until("it has shrunk", || workers() < 1.01);
+}
+
+#[test]
 fn a_bad_vacation_is_one_clear_error() {
     for (options, complaint) in [
         ("--poll metronome --vacation 0", "1..=1000000"),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::Config;
 use crate::QueueStats;
 use crate::timeout::{Cycle, ShortTimeout};
 
@@ -63,7 +64,7 @@ pub(crate) struct Queue {
     locked: AtomicBool,
     /// The backlog that the lock's last winner found.
     first_backlog: AtomicUsize,
-    /// Only the holder of `locked` takes this, so nobody ever waits for it.
+    /// Only the holder of `locked` takes this, and a change in the number of threads.
     record: Mutex<Record>,
     figures: Figures,
 }
@@ -84,6 +85,10 @@ impl Queue {
 
     pub fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    pub fn set_threads(&self, config: &Config, threads: usize, queues: usize) {
+        self.record().timeout.set_threads(config, threads, queues);
     }
 
     pub fn try_lock(&self) -> bool {

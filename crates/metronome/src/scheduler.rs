@@ -42,7 +42,7 @@ impl Scheduler {
         };
         let shared = Shared {
             config: config.clone(),
-            long_timeout: config.long_timeout_for(threads),
+            long_timeout: AtomicDuration::default(),
             queues: capacities.iter().map(queue).collect(),
             started: clock.now(),
             clock: Box::new(clock),
@@ -52,8 +52,16 @@ impl Scheduler {
             sleeps: AtomicU64::new(0),
             cpu_time: AtomicDuration::default(),
         };
+        shared.long_timeout.set(config.long_timeout_for(threads));
         shared.last_work.set(shared.started);
         Ok(Self(Arc::new(shared)))
+    }
+
+    /// Fits the timeouts to another number of threads, at least one, after some have come or gone.
+    pub fn set_threads(&self, threads: usize) {
+        let (Shared { config, queues, long_timeout, .. }, threads) = (&*self.0, threads.max(1));
+        long_timeout.set(config.long_timeout_for(threads));
+        queues.iter().for_each(|queue| queue.set_threads(config, threads, queues.len()));
     }
 
     /// The state of one of the threads.
@@ -63,7 +71,7 @@ impl Scheduler {
 
     /// How long a backup sleeps.
     pub fn long_timeout(&self) -> Duration {
-        self.0.long_timeout
+        self.0.long_timeout.get()
     }
 
     /// The figures so far. Reading them delays no worker.

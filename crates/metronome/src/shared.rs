@@ -10,7 +10,7 @@ use crate::{Clock, Config};
 
 pub(crate) struct Shared {
     pub config: Config,
-    pub long_timeout: Duration,
+    pub long_timeout: AtomicDuration,
     pub clock: Box<dyn Clock>,
     pub queues: Box<[CachePadded<Queue>]>,
     pub started: Duration,

@@ -56,6 +56,14 @@ impl ShortTimeout {
         }
     }
 
+    /// Keeps what has been learnt of the load.
+    pub fn set_threads(&mut self, config: &Config, threads: usize, queues: usize) {
+        let Self { longest, threads_per_queue, correction, .. } =
+            Self::new(config, threads, queues, 0);
+        (self.longest, self.threads_per_queue, self.correction) =
+            (longest, threads_per_queue, correction);
+    }
+
     pub fn load(&self) -> f64 {
         self.load
     }

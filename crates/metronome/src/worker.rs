@@ -141,7 +141,8 @@ impl Worker {
             Some(Pause::Sleep { until }) => {
                 let late = self.shared.clock.now().saturating_sub(until);
                 let kept = self.lateness * (LATENESS_SMOOTHING - 1);
-                self.lateness = (kept + late.min(self.shared.long_timeout)) / LATENESS_SMOOTHING;
+                self.lateness =
+                    (kept + late.min(self.shared.long_timeout.get())) / LATENESS_SMOOTHING;
             }
         }
     }
@@ -208,8 +209,9 @@ impl Worker {
             self.pause = Some(Pause::Park);
             return Step::Park;
         }
-        let timeout =
-            round.due.map_or(shared.long_timeout, |due| due.saturating_sub(now).max(SHORTEST));
+        let timeout = round
+            .due
+            .map_or(shared.long_timeout.get(), |due| due.saturating_sub(now).max(SHORTEST));
         shared.sleeps.fetch_add(1, Relaxed);
         self.pause = Some(Pause::Sleep { until: now + timeout });
         Step::Sleep(timeout)
