@@ -100,6 +100,20 @@ fn both_commands_give_the_sequential_verdicts() {
 }
 
 #[test]
+fn history_from_any_port_but_the_first_is_dropped() {
+    let mut sequencer = spray::Sequencer::<PortKnock>::new(1, 1, &Config::default()).unwrap();
+    let knocks = [100, 101, 102].map(|port| syn(1, port));
+    let knocks = knocks.map(|it| [sequencer.frame(&it, 0, Duration::ZERO).bytes, &it].concat());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write_pcap(&file, knocks);
+    let inside = format!("emu:82599,rx_pcap={}", file.path().display());
+    let mut command = example("stateful");
+    let report =
+        run(command.args(["port-knock", "emu:82599", &inside, "--sequenced", "--json"])).json();
+    assert_eq!([&report["dropped"]["scr_wrong_way"], &report["found"]], [3, 0], "{report}");
+}
+
+#[test]
 fn records_that_the_link_loses_come_from_peers() {
     let frames = traffic(3000);
     let mut sequencer = spray::Sequencer::<PortKnock>::new(2, 2, &Config::default()).unwrap();

@@ -24,6 +24,8 @@ use crate::{Batch, FrameMut, Result, Rss};
 /// peer had them, and otherwise as `scr_skipped`. The MTU of `settings` is raised by the length of
 /// the history, and its steering and RSS key are replaced.
 ///
+/// The sequencer is behind the first port. What arrives on another is dropped as `scr_wrong_way`.
+///
 /// The cell that is returned holds the final state once the run has ended without an error.
 ///
 /// # Errors
@@ -80,6 +82,11 @@ where
 {
     #[inline]
     fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
+        // Whoever can send history frames can set the state.
+        if cx.port() != 0 {
+            cx.discard(batch, "scr_wrong_way");
+            return Ok(());
+        }
         let mut results = self.replica.process(batch.iter()).iter();
         cx.dispatch(batch, |frame, cx| match results.next().expect("each frame has a result") {
             // This was a tick or a control event.
