@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use etherparse::TcpOptionElement::WindowScale;
+use ixy_packet::Packet;
 use ixy_scr::programs::TcpState::{self, *};
 use ixy_scr::programs::{Conntrack, ConntrackConfig, Direction, Tracked, Tracker};
 use ixy_scr::{Program, Record, Sequential};
@@ -198,4 +199,24 @@ fn udp_lasts_longer_once_it_is_a_stream_and_refused_packets_leave_no_trace() {
     assert_eq!([track(&back, 1, false), track(&back, 31, false)], [reply, Tracked::Refused]);
     assert_eq!([track(&out, 40, true), track(&back, 40, false)], [Tracked::New, reply]);
     assert_eq!([43, 162, 282].map(|at| track(&back, at, false)), [reply, reply, Tracked::Refused]);
+}
+
+#[test]
+fn a_segment_in_fragments_may_be_acknowledged_whole_but_not_beyond_the_window() {
+    let mut tracker = Tracker::default();
+    let mut passes = |from_client: bool, is_syn: bool, [sequence, acknowledged]: [u32; 2], len| {
+        let (from, to) = if from_client { ((1, 4000), (3, 80)) } else { ((3, 80), (1, 4000)) };
+        let tcp = ip(from.0, to.0, 1).tcp(from.1, to.1, sequence, 5000);
+        let tcp = if is_syn { tcp.syn() } else { tcp };
+        let (mut frame, mut parts) = (Vec::new(), Vec::new());
+        let tcp = if acknowledged > 0 { tcp.ack(acknowledged) } else { tcp };
+        tcp.write(&mut frame, &vec![0; len]).unwrap();
+        Packet::parse(&frame[..]).unwrap().split(1280, 1, |it| parts.push(it.to_vec())).unwrap();
+        tracker.track(&Tracker::event(&parts[0], 0).unwrap(), 0, || true).passes()
+    };
+    assert!(passes(CLIENT, true, [0, 0], 0) && passes(SERVER, true, [0, 1], 0));
+    assert!(passes(CLIENT, false, [1, 1], 3000));
+    assert!(!passes(SERVER, false, [1, 6000], 0));
+    assert!(passes(SERVER, false, [1, 3001], 0));
+    assert!(passes(CLIENT, false, [3001, 1], 10) && passes(SERVER, false, [1, 3011], 0));
 }

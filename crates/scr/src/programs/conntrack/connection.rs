@@ -301,6 +301,9 @@ impl Connection {
         } else if !sender.is_heard() {
             window::join_midstream(sender, receiver, &segment, options.reach);
         }
+        if options.goes_on && matches!(kind, Kind::Ack | Kind::Fin) {
+            segment.end = sender.furthest_end(segment.end);
+        }
         // A reset that refuses a SYN has no sequence number of its own (RFC 9293, section 3.10.7.1).
         if kind == Kind::Reset && segment.sequence == 0 && self.state == TcpState::SynSent {
             (segment.sequence, segment.end) = (sender.end, sender.end);

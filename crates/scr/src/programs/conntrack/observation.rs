@@ -59,8 +59,8 @@ crate::record! {
 impl Observation {
     /// Reads a packet. `None` for a fragment other than the first, which has no ports.
     ///
-    /// A first fragment stands for its datagram. That miscounts TCP's sequence numbers, so
-    /// reassemble TCP before tracking it.
+    /// A first fragment stands for its datagram. A TCP segment is then taken to be as long as IP
+    /// and the receiver's window allow.
     #[inline(always)]
     pub fn of<B: Deref<Target = [u8]>>(packet: &Packet<B>) -> Option<Self> {
         packet.transport_offset()?;
@@ -83,7 +83,7 @@ impl Observation {
         match packet.protocol() {
             TCP => packet.tcp().map(|tcp| Self {
                 tcp: TcpFields::of(tcp),
-                options: TcpOptions::of(tcp),
+                options: TcpOptions { goes_on: packet.is_fragment(), ..TcpOptions::of(tcp) },
                 ..plain
             }),
             UDP => {

@@ -28,6 +28,8 @@ crate::record! {
         // by how much that may have been rounded up.
         pub(super) reach: u32,
         pub(super) rounding: u32,
+        // Only the first fragment was seen, so the segment ends later than it seems to.
+        pub(super) goes_on: bool,
     }
 }
 

@@ -81,6 +81,12 @@ impl Side {
         self.max_window != 0
     }
 
+    /// Where a segment may end, of which only the part up to `seen` is known.
+    pub(super) fn furthest_end(&self, seen: u32) -> u32 {
+        let room = if after(self.limit, seen) { self.limit.wrapping_sub(seen) } else { 0 };
+        seen.wrapping_add(room.min(u16::MAX.into()))
+    }
+
     pub(super) fn acknowledged(&self) -> Option<u32> {
         self.has_acknowledged.then_some(self.max_acknowledged)
     }
