@@ -20,7 +20,7 @@ use std::thread;
 
 use ixy_nf::cli::{self, clap};
 use ixy_nf::emu::wire::{CaptureReader, CaptureWriter, ensure_distinct};
-use ixy_nf::{Error, HandlerResult};
+use ixy_nf::{Error, HandlerResult, PortConfig};
 use monitor::findings::Findings;
 use monitor::flows::Census;
 use monitor::watcher::Watcher;
@@ -91,7 +91,9 @@ impl Options {
     }
 
     fn watch_ports(&self) -> HandlerResult {
-        let runner = self.common.builder().open()?;
+        let mut config = PortConfig::default();
+        config.timestamps = true;
+        let runner = self.common.builder().port_config(config).open()?;
         let csv = self.csv.clone().map(Csv::create).transpose()?;
         if let (Some(csv), Some(capture)) = (&self.csv, &self.capture) {
             let remedy = "--csv and --capture name one file; give each its own";

@@ -2,10 +2,10 @@
 
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use ixy_nf::emu::wire::CaptureWriter;
-use ixy_nf::{Batch, Context, Handler, HandlerResult};
+use ixy_nf::{Batch, Context, FrameRef, Handler, HandlerResult};
 
 use super::flows::Census;
 
@@ -19,8 +19,8 @@ pub struct Watcher {
     collector: SyncSender<Census>,
     capture: Option<Arc<Mutex<CaptureWriter>>>,
     forward: bool,
-    /// When the run's clock read zero, since the Unix epoch.
-    origin: Duration,
+    /// One moment, also as the time since the Unix epoch.
+    origin: (Instant, Duration),
 }
 
 impl Watcher {
@@ -29,7 +29,7 @@ impl Watcher {
         capture: Option<Arc<Mutex<CaptureWriter>>>,
         forward: bool,
     ) -> Self {
-        let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let origin = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         Self { census: Census::new(2 * HAND_OVER_FLOWS), collector, capture, forward, origin }
     }
 
@@ -41,12 +41,18 @@ impl Watcher {
 
 impl Handler for Watcher {
     fn handle(&mut self, batch: &mut Batch, cx: &mut Context) -> HandlerResult {
-        let now = self.origin + cx.now();
-        batch.iter().for_each(|frame| self.census.count(&frame, frame.len(), now));
+        let (start, date) = self.origin;
+        let time = |frame: &FrameRef| {
+            let arrival = frame.arrival().unwrap_or_else(Instant::now);
+            arrival
+                .checked_duration_since(start)
+                .map_or_else(|| date - (start - arrival), |after| date + after)
+        };
+        batch.iter().for_each(|frame| self.census.count(&frame, frame.len(), time(&frame)));
         self.census.settle();
         if let Some(capture) = &self.capture {
             let mut capture = capture.lock().unwrap_or_else(PoisonError::into_inner);
-            batch.iter().try_for_each(|frame| capture.write(&frame, now))?;
+            batch.iter().try_for_each(|frame| capture.write(&frame, time(&frame)))?;
         }
         if self.forward {
             cx.send(cx.paired_port(), batch);

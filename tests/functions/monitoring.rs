@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use nix::sys::signal::Signal;
 use pcap_file::pcap::{PcapWriter, RawPcapPacket};
 use serde_json::Value;
 
+use crate::support::netns::{Namespace, ipv4};
 use crate::support::{self, padded, read_pcap, run, spawn, write_pcap};
 use crate::{example, mutations, udp};
 
@@ -91,12 +93,23 @@ fn ask_tshark(file: &Path) -> Option<Reference> {
 #[test]
 fn flows_equal_tshark_s_on_real_captures() {
     let Some(folder) = support::captures() else { return };
-    let names = fs::read_dir(&folder).unwrap().map(|it| it.unwrap().file_name().into_string());
+    compare_with_tshark(&folder, 100);
+}
+
+#[test]
+fn flows_equal_tshark_s_on_odd_captures() {
+    let Some(folder) = support::odd_captures() else { return };
+    compare_with_tshark(&folder, 10);
+}
+
+fn compare_with_tshark(folder: &Path, least_flows: usize) {
+    let names = fs::read_dir(folder).unwrap().map(|it| it.unwrap().file_name().into_string());
     let mut compared = 0;
     for name in names.flatten().filter(|name| name.contains(".pcap")) {
-        let read = run(&mut example("monitor", &folder, &format!("--read {name}")));
+        let read = run(&mut example("monitor", folder, &format!("--read {name}")));
         if !read.status.success() {
-            assert!(read.error().contains("link type"), "{name}: {}", read.stderr);
+            // Netlink's messages are no frames.
+            assert!(read.error().contains("link type 253"), "{name}: {}", read.stderr);
             continue;
         }
         let Some(tshark) = ask_tshark(&folder.join(&name)) else { return };
@@ -107,13 +120,13 @@ fn flows_equal_tshark_s_on_real_captures() {
         assert_eq!(conversations.map(|field| read[field].clone()), tshark.conversations, "{name}");
 
         let line = format!("emu:82599,rx_pcap={name} --mtu {MTU} --workers 2 --poll interrupt");
-        let received = run(&mut example("monitor", &folder, &line)).json();
+        let received = run(&mut example("monitor", folder, &line)).json();
         assert_eq!(counts(&received), tshark.wire_sized, "{name}");
         let too_long = received["dropped"]["rx_oversize"].as_u64().unwrap_or(0);
         assert_eq!(too_long, tshark.too_long, "{name}");
         compared += tshark.all.len();
     }
-    assert!(compared > 100, "only {compared} flows were compared");
+    assert!(compared > least_flows, "only {compared} flows were compared");
 }
 
 #[test]
@@ -128,6 +141,28 @@ fn the_csv_has_each_flow_with_the_capture_s_times() {
         17,::1,5000,::2,9,1,100,0.000001,0.000001,0.000000\n\
         17,10.0.0.1,5000,10.0.0.2,53,3,90,0.000000,0.000003,0.000003\n";
     assert_eq!(fs::read_to_string(folder.path().join("out")).unwrap(), expected);
+}
+
+#[test]
+fn a_frame_is_dated_by_its_arrival_however_late_it_is_read() {
+    support::isolated(|| {
+        let (here, there) = (Namespace::new(), Namespace::new());
+        here.veth("eth0", &there, "eth0");
+        there.run("ip address add 192.0.2.2/24 dev eth0");
+        there.run("ip neighbour add 192.0.2.1 lladdr 02:00:00:00:00:01 dev eth0");
+        let mut command = here.command(support::example("monitor").get_program());
+        let mut monitor = spawn(command.args(["af_packet:eth0", "--poll", "interrupt", "--json"]));
+        monitor.wait_for("running");
+        let socket = there.udp_socket(ipv4(1)).unwrap();
+        monitor.signal(Signal::SIGSTOP);
+        for _ in 0..2 {
+            socket.send_to(b"x", (ipv4(1), 9)).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+        monitor.signal(Signal::SIGCONT);
+        let report = monitor.interrupt().json();
+        assert!(report["flows"][0]["duration"].as_f64() > Some(0.15), "{report}");
+    });
 }
 
 #[test]

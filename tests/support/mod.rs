@@ -11,7 +11,7 @@ mod process;
 
 pub use example::example;
 pub use freeze::while_frozen;
-pub use needs::{captures, isolated, isolated_as_root, skip, tool};
+pub use needs::{captures, isolated, isolated_as_root, odd_captures, skip, tool};
 pub use netns::{DEADLINE, wait_until};
 pub use pcap::{padded, read_pcap, write_pcap};
 pub use process::{Finished, Process, run, spawn};

@@ -18,9 +18,18 @@ pub fn skip(reason: &str) {
 
 /// The folder of real captures, or a skip.
 pub fn captures() -> Option<PathBuf> {
-    let folder = env::var_os("IXY_TEST_CAPTURES").map(PathBuf::from).filter(|path| path.is_dir());
+    folder_in("IXY_TEST_CAPTURES")
+}
+
+/// The folder of real captures with unusual link types and frames, or a skip.
+pub fn odd_captures() -> Option<PathBuf> {
+    folder_in("IXY_TEST_ODD_CAPTURES")
+}
+
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    let folder = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_dir());
     if folder.is_none() {
-        skip("IXY_TEST_CAPTURES does not name a folder of captures");
+        skip(&format!("{variable} does not name a folder of captures"));
     }
     folder
 }
