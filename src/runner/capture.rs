@@ -9,9 +9,11 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use crate::{Batch, lock};
+use crate::{Batch, Error, ErrorKind, Result, lock};
 
 const MOST_WAITING_BYTES: usize = 16 << 20;
+/// Far fewer than the control socket has clients, so that captures shut no command out.
+const MOST_CAPTURES: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -59,8 +61,12 @@ impl Funnel {
         port.is_none_or(|port| port == sighting.port) && (sighting.cause.is_some() || !only_dropped)
     }
 
+    fn is_full(&self) -> bool {
+        self.waiting_bytes.load(Relaxed) >= MOST_WAITING_BYTES
+    }
+
     fn offer(&self, sighting: Sighting, time: SystemTime, bytes: &[u8]) {
-        if self.waiting_bytes.load(Relaxed) >= MOST_WAITING_BYTES {
+        if self.is_full() {
             self.lost[sighting.port].fetch_add(1, Relaxed);
             return;
         }
@@ -79,7 +85,7 @@ pub(super) struct Captures {
 }
 
 impl Captures {
-    pub fn start(self: &Arc<Self>, selection: Selection, ports: usize) -> Capture {
+    pub fn start(self: &Arc<Self>, selection: Selection, ports: usize) -> Result<Capture> {
         let (sender, frames) = channel();
         let lost = (0..ports).map(|_| AtomicU64::new(0)).collect();
         let funnel = Arc::new(Funnel {
@@ -88,18 +94,28 @@ impl Captures {
             waiting_bytes: AtomicUsize::new(0),
             lost,
         });
-        self.change(|funnels| funnels.push(funnel.clone()));
-        Capture { captures: self.clone(), funnel, frames }
+        let add = |funnels: &mut Vec<_>| {
+            (funnels.len() < MOST_CAPTURES).then(|| funnels.push(funnel.clone()))
+        };
+        self.change(add).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Exhausted,
+                "capture",
+                format!("{MOST_CAPTURES} are running already"),
+            )
+            .with_remedy("end one of them")
+        })?;
+        Ok(Capture { captures: self.clone(), funnel, frames })
     }
 
     pub fn edition(&self) -> u64 {
         self.edition.load(Relaxed)
     }
 
-    fn change(&self, change: impl FnOnce(&mut Vec<Arc<Funnel>>)) {
+    fn change<T>(&self, change: impl FnOnce(&mut Vec<Arc<Funnel>>) -> T) -> T {
         let mut funnels = lock(&self.funnels);
-        change(&mut funnels);
         self.edition.fetch_add(1, Relaxed);
+        change(&mut funnels)
     }
 }
 
@@ -158,8 +174,16 @@ impl Camera {
         !self.funnels.is_empty()
     }
 
+    /// Whether a copy would be wanted, and would find room.
     pub fn wants(&self, sighting: Sighting) -> bool {
-        self.funnels.iter().any(|funnel| funnel.wants(sighting))
+        self.funnels.iter().any(|funnel| funnel.wants(sighting) && !funnel.is_full())
+    }
+
+    /// Counts frames of which no copy was made as lost to the captures that select them.
+    pub fn miss(&self, sighting: Sighting, frames: usize) {
+        for funnel in self.funnels.iter().filter(|funnel| funnel.wants(sighting)) {
+            funnel.lost[sighting.port].fetch_add(frames as u64, Relaxed);
+        }
     }
 
     #[inline]

@@ -14,9 +14,10 @@ use crate::{Batch, Destination, ErrorKind, Frame, FrameMut, Pool, PortControl};
 
 /// A handler's view of the run, through which it disposes of frames.
 ///
-/// Ports go by their index. Sending never fails: a full ring is waited for (see
-/// [`tx_timeout`](crate::RunnerBuilder::tx_timeout)), frames that cannot leave are counted as
-/// dropped, and a port that has failed or does not exist ends the run with an error.
+/// Ports go by their index. Sending never fails: frames that cannot leave within the
+/// [`tx_timeout`](crate::RunnerBuilder::tx_timeout) are counted as dropped. A port that does not exist
+/// ends the run with an error, and so does one that has failed, unless the run
+/// [outlives its ports](crate::RunnerBuilder::outlive_failed_ports).
 pub struct Context {
     pub(super) output: Output,
     pub(super) origin: Origin,

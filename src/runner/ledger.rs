@@ -79,8 +79,11 @@ impl Ledger {
         let result = queue.send(batch, || self.shared.give_turn(port));
         let sent = frames - batch.len();
         self.books.sent.add(sent as u64);
-        if let Some(copies) = copies {
-            self.camera.record(departure, &mut copies[..sent].iter().map(Vec::as_slice));
+        match copies {
+            Some(copies) => {
+                self.camera.record(departure, &mut copies[..sent].iter().map(Vec::as_slice))
+            }
+            None => self.camera.miss(departure, sent),
         }
         if !batch.is_empty() {
             let cause = if result.is_ok() { cause::TX_RING_FULL } else { cause::TX_FAILED };

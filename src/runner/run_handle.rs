@@ -69,6 +69,7 @@ impl RunHandle {
             )));
         }
         shared.active_workers.store(count, Relaxed);
+        shared.metronome.get().into_iter().for_each(|metronome| metronome.set_workers(count));
         shared.wake_workers();
         Ok(())
     }
@@ -145,7 +146,7 @@ impl RunHandle {
                 Error::new(ErrorKind::InvalidInput, "capture", format!("there is no port {port}"));
             return Err(error.with_remedy(format_args!("give 0 to {}", ports - 1)));
         }
-        let capture = shared.captures.start(selection, ports);
+        let capture = shared.captures.start(selection, ports)?;
         let edition = shared.captures.edition();
         for _ in 0..2000 {
             let mut late = shared

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::shared::{Phase, Seat, Shared};
 use super::steer::Balancer;
 use crate::port::{Simulation, Supply};
-use crate::{Error, ErrorKind, Link, PortControl};
+use crate::{Error, ErrorKind, PortControl};
 
 /// How often the supervisor looks at the software NICs, if there are any.
 const SUPPLY_INTERVAL: Duration = Duration::from_millis(10);
@@ -42,7 +42,6 @@ pub(super) fn supervise(shared: &Shared, duration: Option<Duration>) {
 
 fn watch(shared: &Shared, end: Duration) {
     let interval = shared.simulations().next().map_or(ROUND_INTERVAL, |_| SUPPLY_INTERVAL);
-    let mut links = vec![None; shared.ports.len()];
     let mut pulses = vec![Pulse::default(); shared.seats.len()];
     let mut round_due = Duration::ZERO;
     loop {
@@ -51,12 +50,8 @@ fn watch(shared: &Shared, end: Duration) {
             return;
         }
         if now >= round_due {
+            shared.ports.iter().for_each(|port| check_link(shared, port, round_due.is_zero()));
             round_due = now + ROUND_INTERVAL;
-            shared
-                .ports
-                .iter()
-                .zip(&mut links)
-                .for_each(|(port, link)| log_link(shared, port, link));
             for (index, (seat, pulse)) in shared.seats.iter().zip(&mut pulses).enumerate() {
                 pulse.take(index, seat);
             }
@@ -76,16 +71,13 @@ fn is_drained(shared: &Shared) -> bool {
     supplies.peek().is_some() && supplies.all(|supply| supply == Supply::Drained)
 }
 
-fn log_link(shared: &Shared, port: &PortControl, last: &mut Option<Link>) {
-    let link = match port.link() {
-        Ok(link) => link,
-        Err(error) => return shared.note_port_error(error),
-    };
-    match last.replace(link) {
-        Some(last) if last == link => {}
-        None if link.up => tracing::debug!("{}: link {link}", port.name()),
-        _ if link.up => tracing::info!("{}: link {link}", port.name()),
-        _ => tracing::warn!("{}: link {link}", port.name()),
+/// Says how the link is at the start. The port itself logs each change.
+fn check_link(shared: &Shared, port: &PortControl, is_first: bool) {
+    match port.link() {
+        Ok(link) if is_first && !link.up => tracing::warn!("{}: link {link}", port.name()),
+        Ok(link) if is_first => tracing::debug!("{}: link {link}", port.name()),
+        Ok(_) => {}
+        Err(error) => shared.note_port_error(error),
     }
 }
 

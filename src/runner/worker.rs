@@ -115,7 +115,7 @@ impl<H: Handler> Worker<H> {
     fn handle_with_care(&mut self, queue: usize) {
         self.cx.output.ledger.capture_arrival(self.cx.port(), &self.batch);
         let claim = self.batch.claim();
-        claim.into_iter().for_each(|claim| self.steer(Progress::Before(queue, claim)));
+        self.steer(Progress::Before { queue, frames: self.batch.len() as u64 });
         self.cx.output.open_claim(queue, claim);
         if self.failed {
             self.cx.discard(&mut self.batch, cause::UNHANDLED);

@@ -300,6 +300,22 @@ fn tshark_reads_ports_directions_and_causes() {
 }
 
 #[test]
+fn captures_that_nobody_reads_leave_room_for_commands() {
+    let running = Runner::builder().port("emu:82599").open().unwrap().start(wire).unwrap();
+    let (folder, _server) = serve(&running);
+    let ask = |command: &str| {
+        let (mut client, mut answer) =
+            (UnixStream::connect(socket(&folder)).unwrap(), String::new());
+        writeln!(client, r#"{{"version":1,"command":"{command}"}}"#).unwrap();
+        std::io::BufRead::read_line(&mut std::io::BufReader::new(&client), &mut answer).unwrap();
+        (client, answer)
+    };
+    let captures: Vec<_> = (0..100).map(|_| ask("capture")).collect();
+    assert_eq!(captures.iter().filter(|it| it.1.contains("8 are running already")).count(), 92);
+    assert!(ask("show").1.contains("rx_packets"));
+}
+
+#[test]
 fn a_slow_reader_loses_counted_copies_and_no_traffic() {
     let running = Runner::builder().port("emu:82599,gen=1500").open().unwrap().start(wire).unwrap();
     let (folder, _server) = serve(&running);

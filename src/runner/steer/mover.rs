@@ -7,7 +7,7 @@ use super::balancer::Run;
 use super::board::{Board, Stage};
 use super::buckets::{Buckets, Place, bucket_of};
 use crate::runner::input::{Input, Origin};
-use crate::{Batch, Claim, Frame};
+use crate::{Batch, Frame};
 
 /// The drop cause of a frame whose bucket has moved on: the card was slower than assumed.
 const BUCKET_GONE: &str = "bucket_gone";
@@ -19,8 +19,8 @@ const HOLD_FULL: &str = "bucket_hold_full";
 pub(in crate::runner) enum Progress {
     /// It has handled all that it has received.
     BetweenBatches,
-    /// It has handled all but this claim, which is of the queue with this index.
-    Before(usize, Claim),
+    /// It has handled all but so many frames, which are from the queue with this index.
+    Before { queue: usize, frames: u64 },
     /// It will receive no more of the buckets that it is to give.
     Ended,
 }
@@ -29,9 +29,10 @@ pub(in crate::runner) struct Mover {
     board: Arc<Board>,
     worker: usize,
     seen_edition: u64,
-    /// The worker's queues, each with the id that follows its last claim.
+    /// The worker's queues, each with the frames that it has given. Ids would not do, since a reset
+    /// skips some.
     queues: Vec<(Input, u64)>,
-    /// While buckets are to be given, the id of each queue before which their last frames lie.
+    /// While buckets are to be given, the count of each queue by which their last frames have come.
     fences: Option<Vec<u64>>,
     coming: usize,
     held: Vec<(Origin, usize, Frame)>,
@@ -40,8 +41,8 @@ pub(in crate::runner) struct Mover {
 }
 
 impl Mover {
-    pub fn new(board: Arc<Board>, worker: usize, inputs: &[Input], first_id: u64) -> Self {
-        let queues = inputs.iter().map(|input| (input.clone(), first_id)).collect();
+    pub fn new(board: Arc<Board>, worker: usize, inputs: &[Input]) -> Self {
+        let queues = inputs.iter().map(|input| (input.clone(), 0)).collect();
         let (held, released) = Default::default();
         Self { board, worker, seen_edition: 0, queues, fences: None, coming: 0, held, released }
     }
@@ -59,8 +60,8 @@ impl Mover {
     /// Takes the worker's next steps in the moves under way. Returns how many buckets it has gained.
     #[inline]
     pub fn tend(&mut self, progress: Progress, buckets: &mut Buckets, run: &impl Run) -> u64 {
-        if let Progress::Before(queue, claim) = progress {
-            self.queues[queue].1 = claim.end();
+        if let Progress::Before { queue, frames } = progress {
+            self.queues[queue].1 += frames;
         }
         let (edition, mut gained) = (self.board.edition(), 0);
         if std::mem::replace(&mut self.seen_edition, edition) != edition {
@@ -93,7 +94,7 @@ impl Mover {
         });
         self.coming = coming;
         if must_give && self.fences.is_none() {
-            let fence = |(input, next): &(Input, u64)| next.wrapping_add(input.rx.backlog() as u64);
+            let fence = |(input, given): &(Input, u64)| given + input.rx.backlog() as u64;
             self.fences = Some(self.queues.iter().map(fence).collect());
         }
         let free = self.held.extract_if(.., |held| matches!(buckets.0[held.1], Place::Here(_)));
@@ -103,14 +104,12 @@ impl Mover {
 
     #[inline]
     fn has_passed_fences(&self, progress: Progress) -> bool {
-        let has_passed = |(index, ((input, next), fence)): (usize, (&(Input, u64), &u64))| {
-            let is_past = |handled: u64| handled.wrapping_sub(*fence).cast_signed() >= 0;
-            match progress {
-                Progress::Before(queue, claim) if queue == index => is_past(claim.start()),
+        let has_passed =
+            |(index, ((input, given), fence)): (usize, (&(Input, u64), &u64))| match progress {
+                Progress::Before { queue, frames } if queue == index => given - frames >= *fence,
                 // A reset empties the ring, and then the fence may never be reached.
-                _ => is_past(*next) || input.rx.backlog() == 0,
-            }
-        };
+                _ => given >= fence || input.rx.backlog() == 0,
+            };
         matches!(progress, Progress::Ended)
             || (self.fences.as_ref())
                 .is_some_and(|fences| self.queues.iter().zip(fences).enumerate().all(has_passed))

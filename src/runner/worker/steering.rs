@@ -25,7 +25,7 @@ pub(super) struct Balanced {
 
 impl Balanced {
     pub(super) fn new(shared: &Shared, worker: usize, inputs: &[Input]) -> Option<Box<Self>> {
-        let mover = Mover::new(shared.board.clone()?, worker, inputs, shared.first_id);
+        let mover = Mover::new(shared.board.clone()?, worker, inputs);
         Some(Box::new(Self { mover, batch: shared.pool.batch(shared.burst), paused: Vec::new() }))
     }
 }
@@ -45,7 +45,7 @@ impl<H: Handler> Worker<H> {
             self.cx.count(BUCKET_MOVES, gained);
             self.handle_released(&mut balanced);
         }
-        if let Progress::Before(..) = progress {
+        if let Progress::Before { .. } = progress {
             let dropped = &mut self.cx.output.ledger.dropped;
             let discard = |cause| dropped.add(cause, 1);
             balanced.mover.sort(&mut self.batch, self.cx.origin, &self.cx.buckets, discard);

@@ -179,8 +179,10 @@ impl PortState {
         // Counted first, for whoever sees the new state and then reads the counters.
         self.link_changes.fetch_add(has_changed.into(), Relaxed);
         self.link.store(bits, Release);
-        if has_changed {
-            tracing::info!("{}: the link is {link}", self.name);
+        match (has_changed, link.up) {
+            (true, true) => tracing::info!("{}: the link is {link}", self.name),
+            (true, false) => tracing::warn!("{}: the link is {link}", self.name),
+            (false, _) => {}
         }
     }
 
