@@ -17,15 +17,15 @@ use std::sync::{Mutex, MutexGuard, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use etherparse::{PacketBuilder, TcpSlice};
+use etherparse::PacketBuilder;
 use ixy_nf::cli::{self, clap, clap::value_parser};
 use ixy_nf::emu::{SoftNic, SourceStatus};
+use ixy_nf::packet::{Packet, tcp_flags};
 use ixy_nf::{Batch, HandlerResult, Pool, PortConfig, Result, RxQueue, TxQueue};
 
 const BURST: usize = 32;
 const PAYLOAD: [u8; 1024] = [7; 1024];
 const FIRST_PORT: u16 = 10_000;
-const TCP_AT: usize = 34;
 /// So many connections send at once, each so many packets in a row.
 const TRAINS: u32 = 4;
 const TRAIN_LEN: u32 = 32;
@@ -158,15 +158,16 @@ impl<'a> Worker<'a> {
 
     /// The protocol's part, on whichever worker the NIC chose.
     fn receive(&mut self, frame: &[u8]) -> Result<()> {
-        let tcp = TcpSlice::from_slice(&frame[TCP_AT..]).expect("the wire sends only TCP");
-        let flow = tcp.source_port() - FIRST_PORT;
-        if tcp.syn() {
+        let packet = Packet::parse(frame).expect("the wire sends only IP");
+        let (tcp, (port, _)) = packet.tcp().zip(packet.ports()).expect("the wire sends only TCP");
+        let flow = port - FIRST_PORT;
+        if tcp.flags() & tcp_flags::SYN != 0 {
             return self.answers.push_bytes(&segment(flow, 0, false)).map(drop);
         }
         let mut socket = self.lock(flow);
         self.tally.local += u32::from(socket.application == self.index);
-        self.tally.reordered += u32::from(tcp.sequence_number() < socket.highest_sequence);
-        socket.highest_sequence = socket.highest_sequence.max(tcp.sequence_number());
+        self.tally.reordered += u32::from(tcp.sequence() < socket.highest_sequence);
+        socket.highest_sequence = socket.highest_sequence.max(tcp.sequence());
         socket.since_move += 1;
         if socket.unread.is_empty() {
             if socket.since_move >= self.host.options.move_every {

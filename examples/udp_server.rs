@@ -49,7 +49,10 @@ fn serve(options: Options) -> HandlerResult {
             Ok(()) => {}
         }
     }
-    Ok(server.control().stop()?)
+    server.control().stop()?;
+    let dropped: Vec<_> = server.control().counters().rx_dropped.iter().collect();
+    eprintln!("dropped: {dropped:?}; ignored: {:?}", server.ignored());
+    Ok(())
 }
 
 fn main() -> ExitCode {

@@ -19,10 +19,12 @@ const SEND_DEADLINE: Duration = Duration::from_secs(1);
 
 enum NextHops {
     Kernel(KernelRoutes),
-    /// The address that each peer's last datagram came from.
+    /// Without routes, the way to a peer is the station that its last datagram came from. The table
+    /// of `earlier` peers gives way when that of the later ones is full.
     Heard {
         own: MacAddress,
         peers: HashMap<IpAddr, MacAddress>,
+        earlier: HashMap<IpAddr, MacAddress>,
     },
 }
 
@@ -44,7 +46,11 @@ impl Sender {
             if let IpAddr::V6(address) = address.ip() {
                 port.add_address(solicited_group(address).0)?;
             }
-            NextHops::Heard { own: port.mac_address(), peers: HashMap::new() }
+            NextHops::Heard {
+                own: port.mac_address(),
+                peers: HashMap::new(),
+                earlier: HashMap::new(),
+            }
         };
         let (batch, identification) = (pool.batch(BURST), RandomState::new().hash_one(()) as u32);
         Ok(Self { tx, batch, address, next_hops, identification, scratch: Vec::new() })
@@ -55,9 +61,9 @@ impl Sender {
     }
 
     pub fn heard_from(&mut self, peer: IpAddr, mac: MacAddress) {
-        if let NextHops::Heard { peers, .. } = &mut self.next_hops {
+        if let NextHops::Heard { peers, earlier, .. } = &mut self.next_hops {
             if peers.len() >= MAX_PEERS {
-                peers.clear();
+                *earlier = std::mem::take(peers);
             }
             peers.insert(peer, mac);
         }
@@ -141,7 +147,10 @@ impl Sender {
             NextHops::Kernel(routes) => {
                 Ok(routes.hop(to.ip()).map(|hop| Hop { mtu: hop.mtu.min(mtu), ..hop }))
             }
-            NextHops::Heard { own, peers } => match peers.get(&to.ip()) {
+            NextHops::Heard { own, peers, earlier } => match peers
+                .get(&to.ip())
+                .or_else(|| earlier.get(&to.ip()))
+            {
                 Some(&destination) => Ok(Some(Hop { source: *own, destination, mtu })),
                 None => refuse(io::ErrorKind::HostUnreachable, "it has sent us nothing yet".into()),
             },

@@ -150,8 +150,17 @@ fn ten_million_frames_come_back_intact_across_a_restart() {
 }
 
 #[test]
+fn numbered_frames_pass_a_forwarder_across_a_restart() {
+    pass_a_forwarder(FRAMES / 100);
+}
+
+#[test]
 #[ignore = "takes minutes, most of them in the kernel"]
 fn ten_million_frames_pass_a_forwarder_across_a_restart() {
+    pass_a_forwarder(FRAMES);
+}
+
+fn pass_a_forwarder(frames: u32) {
     isolated(|| {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         for (kind, role) in PAIRINGS {
@@ -165,11 +174,11 @@ fn ten_million_frames_pass_a_forwarder_across_a_restart() {
             for _ in 0..2 {
                 let Some(_peer) = testpmd(&rig, "--forward-mode=io") else { return };
                 wait_for_an_echo(&mut near);
-                reflect(&mut near, FRAMES / 2, RING as u32 / 2);
+                reflect(&mut near, frames / 2, RING as u32 / 2);
             }
             let report = forwarder.interrupt().json();
             let sent = report["tx_packets"].as_u64();
-            assert!(sent > Some((2 * FRAMES).into()), "{kind} {role}: {report}");
+            assert!(sent > Some((2 * frames).into()), "{kind} {role}: {report}");
         }
     });
 }

@@ -48,7 +48,12 @@ fn optimised(shell: &Shell) -> Result<()> {
     {
         let check = || shell.cmd(programs.join("ixy-versus-dpdk")).arg("--check");
         check().run()?;
-        return Ok(check().arg("--programs").run()?);
+        // The ceilings hold with a control socket too.
+        let folder = shell.create_temp_dir()?;
+        return Ok(check()
+            .args(["--programs", "--control"])
+            .arg(folder.path().join("control"))
+            .run()?);
     }
     let reason = "DPDK's drivers and the instruction counts need libdpdk-dev 22.11 and valgrind";
     ensure!(shell.var_os("CI").is_none(), "{reason}");
