@@ -113,7 +113,7 @@ impl<P: Program> Sequential<P> {
 
     /// Applies a batch and gives its verdicts, which enter the digest if the run is `AUDITED`.
     ///
-    /// This and the next two are out of line and work on a copy of the progress, so that each loop
+    /// This and the next three are out of line and work on a copy of the progress, so that each loop
     /// has the registers to itself.
     #[inline(never)]
     pub(crate) fn apply_batch<const AUDITED: bool>(
@@ -131,6 +131,23 @@ impl<P: Program> Sequential<P> {
             } else {
                 self.program.apply(event, progress.stamp(time))
             });
+        }
+        self.progress = progress;
+    }
+
+    /// Applies events that each have a time of their own, and gives their verdicts.
+    #[inline(never)]
+    pub(crate) fn apply_timed(
+        &mut self,
+        events: &[P::Event],
+        times: impl Iterator<Item = u64>,
+        verdicts: &mut Vec<Option<P::Verdict>>,
+    ) {
+        self.program.prefetch(events);
+        let mut progress = self.progress;
+        verdicts.resize_with(events.len(), || None);
+        for ((event, time), verdict) in events.iter().zip(times).zip(verdicts) {
+            *verdict = Some(progress.apply(&mut self.program, event, time));
         }
         self.progress = progress;
     }
@@ -154,6 +171,11 @@ impl<P: Program> Sequential<P> {
             progress.apply(&mut self.program, event, time);
         }
         self.progress = progress;
+    }
+
+    /// How many steps can be taken before [`audit`](Self::audit) has to be called: at least one.
+    pub(crate) fn steps_to_audit(&self) -> usize {
+        self.audit_at.saturating_sub(self.progress.steps).max(1) as usize
     }
 
     /// Compares digests if that is due. All replicas must call this after the same steps.

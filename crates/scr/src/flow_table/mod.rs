@@ -157,9 +157,34 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
     #[inline(always)]
     pub fn entry(&mut self, key: K, now: u64, default: impl FnOnce() -> V) -> &mut V {
         let expires = now.saturating_add(self.idle_timeout);
-        let Some(place) = self.find_soonest(&key) else {
-            return self.add(key, Expiring { value: default(), expires }, now);
+        let Some(place) = self.guess(&key) else {
+            // The tuple is a copy made here. Otherwise the key would be kept in memory on every path.
+            return self.entry_by_search((key, now, expires), default);
         };
+        self.renew(place, now, expires, default)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn entry_by_search(
+        &mut self,
+        (key, now, expires): (K, u64, u64),
+        default: impl FnOnce() -> V,
+    ) -> &mut V {
+        match self.search(&key) {
+            Some(place) => self.renew(place, now, expires, default),
+            None => self.add(key, Expiring { value: default(), expires }, now),
+        }
+    }
+
+    #[inline(always)]
+    fn renew(
+        &mut self,
+        place: usize,
+        now: u64,
+        expires: u64,
+        default: impl FnOnce() -> V,
+    ) -> &mut V {
         let state = &mut self.entries[place].state;
         if now >= state.expires {
             std::hint::cold_path();
@@ -188,7 +213,7 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
     /// An entry that has not expired, for callers that set its deadline themselves.
     #[inline(always)]
     pub fn get_mut(&mut self, key: &K, now: u64) -> Option<&mut Expiring<V>> {
-        let place = self.find_soonest(key)?;
+        let place = self.guess(key).or_else(|| self.search(key))?;
         Some(&mut self.entries[place].state).filter(|state| now < state.expires)
     }
 
@@ -241,10 +266,12 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
         }
     }
 
+    /// The key's place, unless it is absent or takes a search.
+    ///
     /// A key that was prefetched needs no hashing, and nor do packets in a train of one flow. Looking
     /// for a train only after two packets of it keeps the comparison off the path of mixed traffic.
     #[inline(always)]
-    fn find_soonest(&mut self, key: &K) -> Option<usize> {
+    fn guess(&mut self, key: &K) -> Option<usize> {
         if let Some(place) = self.guesses.take()
             && self.has_key(place, key)
         {
@@ -253,24 +280,25 @@ impl<K: Hash + Eq, V> FlowTable<K, V> {
         if self.in_train && self.has_key(self.recent, key) {
             return Some(self.recent);
         }
-        let place = self.find(key)?;
+        let place = self.first_candidate(key)?;
         (self.recent, self.in_train) = (place, place == self.recent);
         Some(place)
     }
 
     #[inline(always)]
     fn find(&self, key: &K) -> Option<usize> {
-        let hash = self.hasher.hash(key);
-        match self.index.buckets.guess(hash) {
-            Some(place) if self.has_key(place, key) => Some(place),
-            _ => self.search(hash, key),
-        }
+        self.first_candidate(key).or_else(|| self.search(key))
+    }
+
+    #[inline(always)]
+    fn first_candidate(&self, key: &K) -> Option<usize> {
+        self.index.buckets.guess(self.hasher.hash(key)).filter(|&place| self.has_key(place, key))
     }
 
     #[cold]
     #[inline(never)]
-    fn search(&self, hash: u64, key: &K) -> Option<usize> {
-        self.index.buckets.find(hash, |place| self.has_key(place, key))
+    fn search(&self, key: &K) -> Option<usize> {
+        self.index.buckets.find(self.hasher.hash(key), |place| self.has_key(place, key))
     }
 
     #[inline(always)]

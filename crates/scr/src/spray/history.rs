@@ -6,25 +6,8 @@
 
 use crossbeam_utils::CachePadded;
 
+use super::records::Records;
 use crate::sync::{Mutex, lock};
-
-/// Records with rising sequence numbers, not all consecutive.
-#[derive(Default)]
-pub(super) struct Records {
-    pub(super) sequences: Vec<u64>,
-    pub(super) bytes: Vec<u8>,
-}
-
-impl Records {
-    pub(super) fn clear(&mut self) {
-        self.sequences.clear();
-        self.bytes.clear();
-    }
-
-    fn index_of(&self, sequence: u64) -> usize {
-        self.sequences.partition_point(|&logged| logged < sequence)
-    }
-}
 
 struct Log {
     records: Records,
@@ -59,11 +42,11 @@ impl History {
     pub(super) fn append(&self, new: &Records, end: u64) -> (usize, usize) {
         let mut log = lock(&self.log);
         let late = new.index_of(log.closed_to);
-        log.records.sequences.extend_from_slice(&new.sequences[late..]);
+        new.runs_from(late).for_each(|(_, sequences)| log.records.number(sequences));
         log.records.bytes.extend_from_slice(&new.bytes[late * self.record_size..]);
         log.closed_to = log.closed_to.max(end);
         log.silent = false;
-        (late, log.records.sequences.len())
+        (late, log.records.len())
     }
 
     /// Looks for `sequence`, the start of a gap that ends at `end`, and copies it into `record`. If
@@ -83,43 +66,32 @@ impl History {
             (log.closed_to, log.silent) = (end, true);
         }
         let index = log.records.index_of(sequence);
-        match log.records.sequences.get(index) {
-            Some(&found) if found == sequence => {
+        match log.records.sequence_at(index) {
+            Some(found) if found == sequence => {
                 record.copy_from_slice(&log.records.bytes[index * record.len()..][..record.len()]);
                 Lookup::Found
             }
-            next => Lookup::LostUntil(next.copied().unwrap_or(log.closed_to)),
+            next => Lookup::LostUntil(next.unwrap_or(log.closed_to)),
         }
     }
 
-    /// One more than the last number logged.
-    pub(super) fn end(&self) -> Option<u64> {
-        lock(&self.log).records.sequences.last().map(|last| last + 1)
-    }
-
     /// The number of the record that is `count` from the end.
-    pub(super) fn nth_last(&self, count: usize) -> u64 {
-        let sequences = &lock(&self.log).records.sequences;
-        sequences[sequences.len() - count]
+    pub(super) fn nth_last(&self, count: usize) -> Option<u64> {
+        let records = &lock(&self.log).records;
+        records.sequence_at(records.len().checked_sub(count)?)
     }
 
     pub(super) fn forget_below(&self, floor: u64) {
         let records = &mut lock(&self.log).records;
-        let count = records.index_of(floor);
-        self.forget(records, count);
+        records.forget(records.index_of(floor), self.record_size);
     }
 
     /// Forgets what is below `floor` if that is most of the log, so that little has to move.
     pub(super) fn tidy(&self, floor: u64) {
         let records = &mut lock(&self.log).records;
         let count = records.index_of(floor);
-        if 2 * count >= records.sequences.len() {
-            self.forget(records, count);
+        if 2 * count >= records.len() {
+            records.forget(count, self.record_size);
         }
-    }
-
-    fn forget(&self, records: &mut Records, count: usize) {
-        records.sequences.drain(..count);
-        records.bytes.drain(..count * self.record_size);
     }
 }

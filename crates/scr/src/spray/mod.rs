@@ -64,6 +64,7 @@
 //! program's two.
 
 mod history;
+mod records;
 mod replica;
 mod sequencer;
 mod wire;

@@ -6,15 +6,18 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::history::{History, Lookup, Records};
+use super::history::{History, Lookup};
+use super::records::Records;
 use super::wire::{self, Content, HistoryFrame};
 use crate::digest::Digests;
 use crate::roster::{Checkpoint, Obstacle, Roster};
 use crate::sync::Wait;
-use crate::{Counters, Divergence, Dropped, Program, Sequential};
+use crate::{Counters, Divergence, Dropped, Program, Sequential, prefetch};
 
 /// After so many records a log forgets what every replica has applied, and so stays in the cache.
 const TIDY_INTERVAL: u64 = 1024;
+/// History spans several cache lines, which are asked for so many frames early.
+const READ_AHEAD: usize = 6;
 /// A first frame that is further than this behind the first sequence number is not a late one.
 const LATEST: i32 = 1 << 20;
 
@@ -55,8 +58,8 @@ pub struct Delivery<V> {
 /// A frame of the batch that awaits its turn.
 struct Pending {
     sequence: u64,
+    /// Of its result.
     index: usize,
-    original: Range<usize>,
 }
 
 /// One core's copy of a program, from [`replicate`](super::replicate).
@@ -71,9 +74,10 @@ pub struct Replica<P: Program> {
     /// The position from which the log is tidied next.
     tidy_at: u64,
     received: Records,
-    /// The events among `received`. The wrappers keep their type out of this one's auto traits.
+    /// Events that are about to be applied. The wrappers keep their type out of this one's auto traits.
     #[allow(clippy::box_collection)]
     events: AssertUnwindSafe<Box<Vec<P::Event>>>,
+    verdicts: Vec<Option<P::Verdict>>,
     pending: Vec<Pending>,
     /// How many of `pending` the position has passed.
     passed: usize,
@@ -95,6 +99,7 @@ impl<P: Program> Replica<P> {
             tidy_at: start,
             received: Records::default(),
             events: Default::default(),
+            verdicts: Vec::new(),
             pending: Vec::new(),
             passed: 0,
             results: Vec::new(),
@@ -112,15 +117,7 @@ impl<P: Program> Replica<P> {
         frames: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> &[Result<Delivery<P::Verdict>, Dropped>] {
         if self.enter() {
-            let (mut frames, mut end) = (frames.into_iter().fuse(), self.position);
-            // History spans several cache lines. Those of a group of frames are fetched together.
-            while let group @ [Some(_), ..] = &std::array::from_fn::<_, 16, _>(|_| frames.next()) {
-                let group = group.iter().flatten().map(AsRef::as_ref);
-                // Loads, since a processor drops prefetches when many are under way.
-                let lines = group.clone().flat_map(|frame| [64, 128].map(|at| frame.get(at)));
-                std::hint::black_box(lines.flatten().fold(0, |sum, byte| sum ^ byte));
-                end = group.fold(end, |end, frame| self.take(frame, end));
-            }
+            let end = self.take_all(&Vec::from_iter(frames));
             self.advance_to(end);
         } else {
             self.results.extend(frames.into_iter().map(|_| Err(Dropped::Poisoned)));
@@ -132,8 +129,8 @@ impl<P: Program> Replica<P> {
     /// still on their way to this core would be overtaken.
     pub fn catch_up(&mut self) {
         if self.enter() {
-            let ends = self.shared.histories.iter().filter_map(|history| history.end());
-            let end = ends.fold(self.position, u64::max);
+            let ends = self.shared.histories.iter().filter_map(|history| history.nth_last(1));
+            let end = ends.map(|last| last + 1).fold(self.position, u64::max);
             self.advance_to(end.max(self.shared.roster.floor()));
         }
     }
@@ -166,58 +163,62 @@ impl<P: Program> Replica<P> {
         true
     }
 
-    /// Notes a frame's records from `end` on, and returns the new end.
-    #[inline]
-    fn take(&mut self, frame: &[u8], end: u64) -> u64 {
+    /// Notes the frames' new records, and returns the sequence number after the last.
+    #[inline(never)]
+    fn take_all(&mut self, frames: &[impl AsRef<[u8]>]) -> u64 {
+        let ask_for =
+            |frame: &[u8]| [0, 64, 128].into_iter().flat_map(|at| frame.get(at)).for_each(prefetch);
+        frames.iter().take(READ_AHEAD).for_each(|frame| ask_for(frame.as_ref()));
+        let mut end = self.position;
+        for (index, frame) in frames.iter().enumerate() {
+            frames.get(index + READ_AHEAD).into_iter().for_each(|frame| ask_for(frame.as_ref()));
+            let result = self.take(frame.as_ref(), index, &mut end);
+            self.results.push(result);
+        }
+        end
+    }
+
+    /// Notes a frame's records from `end` on, and moves that. The result stands unless the frame is
+    /// passed over.
+    #[inline(always)]
+    fn take(
+        &mut self,
+        frame: &[u8],
+        index: usize,
+        end: &mut u64,
+    ) -> Result<Delivery<P::Verdict>, Dropped> {
         let Some(frame) = HistoryFrame::parse::<P>(frame) else {
             self.counters.malformed += 1;
-            self.results.push(Err(Dropped::Malformed));
-            return end;
+            return Err(Dropped::Malformed);
         };
-        let index = self.results.len();
-        self.results.push(Err(Dropped::Overtaken));
-        let ahead = self.shared.shifted(frame.sequence).wrapping_sub(end as u32).cast_signed();
-        let Ok(ahead) = usize::try_from(ahead) else { return end };
-        let (sequence, carried) = (end + ahead as u64, frame.ring.len() / Self::RECORD_SIZE);
-        for age in (0..carried.min(ahead + 1)).rev() {
-            let place = frame.oldest + carried - 1 - age;
-            let place = if place < carried { place } else { place - carried };
-            let record = &frame.ring[place * Self::RECORD_SIZE..][..Self::RECORD_SIZE];
-            self.received.sequences.push(sequence - age as u64);
-            self.received.bytes.extend_from_slice(record);
+        let ahead = self.shared.shifted(frame.sequence).wrapping_sub(*end as u32).cast_signed();
+        let ahead = usize::try_from(ahead).map_err(|_| Dropped::Overtaken)?;
+        let new = frame.records.min(ahead + 1);
+        let mut place = frame.oldest + frame.records - new;
+        for _ in 0..new {
+            place -= if place < frame.records { 0 } else { frame.records };
+            self.received
+                .bytes
+                .extend_from_slice(&frame.ring[place * Self::RECORD_SIZE..][..Self::RECORD_SIZE]);
+            place += 1;
         }
-        self.pending.push(Pending { sequence, index, original: frame.original });
-        sequence + 1
+        *end += ahead as u64 + 1;
+        self.received.number(*end - new as u64..*end);
+        self.pending.push(Pending { sequence: *end - 1, index });
+        Ok(Delivery { frame: frame.original, verdict: None })
     }
 
     fn advance_to(&mut self, end: u64) {
         let received = std::mem::take(&mut self.received);
         let (late, logged) = self.shared.histories[self.core].append(&received, end);
-        let records = received.bytes[late * Self::RECORD_SIZE..].chunks_exact(Self::RECORD_SIZE);
-        let mut events = std::mem::take(&mut **self.events);
-        for record in records.clone() {
-            if let Some((_, Content::Event(event))) = wire::read_record::<P>(record) {
-                events.push(event);
+        for (index, sequences) in received.runs_from(late) {
+            self.recover_to(sequences.start);
+            while self.position < sequences.end {
+                let at =
+                    |sequence| (index + (sequence - sequences.start) as usize) * Self::RECORD_SIZE;
+                self.apply_some(&received.bytes[at(self.position)..at(sequences.end)]);
             }
         }
-        self.run.state().prefetch(&events);
-        let mut in_order = events.iter();
-        for (&sequence, record) in received.sequences[late..].iter().zip(records) {
-            let event = wire::time_of_event(record).and_then(|time| Some((in_order.next()?, time)));
-            if self.position < sequence {
-                self.recover_to(sequence);
-            }
-            match event {
-                _ if self.position != sequence => {}
-                Some((event, time)) => {
-                    let verdict = self.run.apply_at(event, time);
-                    self.conclude(Some(verdict));
-                }
-                None => self.apply(record),
-            }
-        }
-        events.clear();
-        **self.events = events;
         self.recover_to(end);
         self.received = received;
 
@@ -232,32 +233,38 @@ impl<P: Program> Replica<P> {
         self.poisoned = false;
     }
 
-    /// Applies the record at the position.
+    /// Applies the events that `records` begin with, or else the first record. It is at the position.
     #[inline(never)]
-    fn apply(&mut self, record: &[u8]) {
-        let mut verdict = None;
-        match wire::read_record::<P>(record) {
-            Some((time, Content::Event(event))) => verdict = Some(self.run.apply_at(&event, time)),
-            Some((time, Content::Tick)) => self.run.tick(Duration::from_nanos(time)),
-            Some((time, Content::Control(control))) => {
-                self.run.control(&control, Duration::from_nanos(time));
+    fn apply_some(&mut self, records: &[u8]) {
+        let records = records.chunks_exact(Self::RECORD_SIZE).take(self.run.steps_to_audit());
+        read_events::<P>(records.clone(), &mut self.events);
+        let mut count = self.events.len() as u64;
+        if count > 0 {
+            self.run.apply_timed(&self.events, records.map(wire::time_of), &mut self.verdicts);
+        } else {
+            match records.take(1).find_map(wire::read_record::<P>) {
+                Some((time, Content::Tick)) => self.run.tick(Duration::from_nanos(time)),
+                Some((time, Content::Control(it))) => {
+                    self.run.control(&it, Duration::from_nanos(time))
+                }
+                _ => {}
             }
-            Some((_, Content::Nothing)) | None => {}
+            self.verdicts.clear();
+            count = 1;
         }
-        self.conclude(verdict);
-    }
-
-    /// Moves past a record that has been applied, and gives its frame the verdict if that is ours.
-    #[inline(always)]
-    fn conclude(&mut self, verdict: Option<P::Verdict>) {
         self.run.audit(&self.shared.digests);
-        if let Some(pending) = self.pending.get(self.passed)
-            && pending.sequence == self.position
+        let first = self.position;
+        self.position += count;
+        for pending in
+            self.pending[self.passed..].iter().take_while(|it| it.sequence < first + count)
         {
-            self.results[pending.index] = Ok(Delivery { frame: pending.original.clone(), verdict });
+            if let Some(verdict) = self.verdicts.get_mut((pending.sequence - first) as usize)
+                && let Ok(delivery) = &mut self.results[pending.index]
+            {
+                delivery.verdict = verdict.take();
+            }
             self.passed += 1;
         }
-        self.position += 1;
     }
 
     /// Moves the position past records that are not applied here, and drops their frames.
@@ -281,7 +288,7 @@ impl<P: Program> Replica<P> {
             match self.ask_peers(end, std::mem::take(&mut force), &mut record) {
                 Lookup::Found => {
                     self.counters.recovered += 1;
-                    self.apply(&record);
+                    self.apply_some(&record);
                 }
                 // A record that a log has forgotten looks lost, but only to a replica that is out.
                 _ if self.rejoin_if_out() => {}
@@ -327,7 +334,7 @@ impl<P: Program> Replica<P> {
     #[cold]
     fn trim_history(&mut self) {
         let Shared { histories, roster, patience, log_records, .. } = &*self.shared;
-        let needed = histories[self.core].nth_last(*log_records);
+        let needed = histories[self.core].nth_last(*log_records).expect("the log is longer");
         let mut wait = Wait::new(*patience);
         let (mut fresh, mut force) = (None, false);
         while let Err(obstacle) = roster.raise_floor(needed, &mut fresh, force) {
@@ -342,6 +349,19 @@ impl<P: Program> Replica<P> {
         }
         self.counters.timeouts += u64::from(force);
         histories[self.core].forget_below(roster.floor());
+    }
+}
+
+/// Decodes records up to the first that is no event.
+#[inline(never)]
+fn read_events<'a, P: Program>(
+    records: impl Iterator<Item = &'a [u8]>,
+    events: &mut Vec<P::Event>,
+) {
+    events.clear();
+    for record in records {
+        let Some(event) = wire::read_event::<P>(record) else { return };
+        events.push(event);
     }
 }
 

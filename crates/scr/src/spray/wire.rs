@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use ixy_packet::checksum;
+
 use crate::program::largest;
 use crate::{Program, Record};
 
@@ -91,10 +93,18 @@ pub(super) fn read_record<P: Program>(record: &[u8]) -> Option<Decoded<P>> {
     Some((u64::read(&record[..TIME_SIZE])?, content))
 }
 
-/// The time of a valid record, if it is an event.
 #[inline(always)]
-pub(super) fn time_of_event(record: &[u8]) -> Option<u64> {
-    u64::read(&record[..TIME_SIZE]).filter(|_| record[TIME_SIZE] == EVENT)
+pub(super) fn read_event<P: Program>(record: &[u8]) -> Option<P::Event> {
+    if record[TIME_SIZE] == EVENT {
+        Record::read(&record[PAYLOAD_AT..][..P::Event::SIZE])
+    } else {
+        None
+    }
+}
+
+#[inline(always)]
+pub(super) fn time_of(record: &[u8]) -> u64 {
+    record.first_chunk().map_or(0, |time| u64::from_be_bytes(*time))
 }
 
 /// Fills in the header before the records of `prefix`. If the whole is too long for IPv4, its length
@@ -116,21 +126,22 @@ pub(super) fn write_header<P: Program>(
     prefix[field::IP_TTL] = 64;
     prefix[field::IP_PROTOCOL] = PROTOCOL;
     [10, 83, 67, core.reverse_bits(), 10, 83, 68, 1].write(&mut prefix[field::IP_ADDRESSES]);
-    checksum(&prefix[field::IP]).write(&mut prefix[field::IP_CHECKSUM]);
+    checksum::of(&prefix[field::IP]).write(&mut prefix[field::IP_CHECKSUM]);
 
     prefix[field::VERSION] = VERSION;
     prefix[field::RECORDS] = ((prefix.len() - HEADER_SIZE) / record_size::<P>()) as u8;
     prefix[field::OLDEST] = oldest;
     (record_size::<P>() as u16).write(&mut prefix[field::RECORD_SIZE]);
     sequence.write(&mut prefix[field::SEQUENCE]);
-    checksum(&prefix[field::VERSION..]).write(&mut prefix[field::CHECKSUM]);
+    checksum::of(&prefix[field::VERSION..]).write(&mut prefix[field::CHECKSUM]);
 }
 
 /// A frame whose header and records are all valid.
 pub(super) struct HistoryFrame<'a> {
     pub(super) sequence: u32,
-    /// The records, and the index of the oldest. The one before it is the frame's own.
+    /// The records, their number, and the index of the oldest. The one before it is the frame's own.
     pub(super) ring: &'a [u8],
+    pub(super) records: usize,
     pub(super) oldest: usize,
     /// Where the original frame is.
     pub(super) original: Range<usize>,
@@ -151,23 +162,11 @@ impl<'a> HistoryFrame<'a> {
             && header[field::VERSION] == VERSION
             && header[field::OLDEST] < header[field::RECORDS]
             && usize::from(u16::read(&header[field::RECORD_SIZE])?) == size
-            && checksum(&header[field::IP]) == [0; 2]
-            && checksum(&frame[field::VERSION..start]) == [0; 2]
+            && checksum::of(&header[field::IP]) == 0
+            && checksum::of(&frame[field::VERSION..start]) == 0
             && ring.chunks_exact(size).all(|record| read_record::<P>(record).is_some());
-        let oldest = header[field::OLDEST].into();
+        let (records, oldest) = (header[field::RECORDS].into(), header[field::OLDEST].into());
         let sequence = u32::read(&header[field::SEQUENCE])?;
-        valid.then_some(Self { sequence, ring, oldest, original })
+        valid.then_some(Self { sequence, ring, records, oldest, original })
     }
-}
-
-/// RFC 1071. The sum can be taken in any byte order and word size.
-#[inline(always)]
-fn checksum(bytes: &[u8]) -> [u8; 2] {
-    let (words, rest) = bytes.as_chunks();
-    let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    let mut sum = last + words.iter().map(|&word| u64::from(u32::from_le_bytes(word))).sum::<u64>();
-    for _ in 0..4 {
-        sum = (sum & 0xffff) + (sum >> 16);
-    }
-    (!(sum as u16)).to_le_bytes()
 }
