@@ -2,6 +2,7 @@
 //!
 //! Workers drain a ring that the software 82599 has filled beforehand, through the real driver.
 
+mod partner;
 mod programs;
 mod rig;
 mod techniques;
@@ -13,6 +14,7 @@ use ixy_experiments::{BusyWork, Plot, PlotFolder, Table, cores, pin_to_core};
 use ixy_nf::scr::programs::{Action, TokenBucket};
 use ixy_nf::scr::{Program, Stamp};
 
+use partner::Partner;
 use rig::{Bench, figure};
 use techniques::Technique::*;
 use techniques::compare;
@@ -146,7 +148,7 @@ fn main() -> Result<()> {
     let args = Args::parse();
     let cores = cores(2)?;
     pin_to_core(cores[0])?;
-    let bench = Bench { cores: [cores[0], cores[1]], rounds: args.rounds.into() };
+    let bench = Bench { partner: Partner::on_core(cores[1])?, rounds: args.rounds.into() };
     let wanted = |part| args.parts.is_empty() || args.parts.contains(&part);
     let mut mixes = Vec::new();
     if wanted(Part::Programs) {

@@ -27,7 +27,7 @@ pub struct Row {
     lock_per_flow: Option<f64>,
     lock_per_batch: Option<f64>,
     atomics: Option<f64>,
-    /// Of a cache line: the slower of the times before and after.
+    /// Of a cache line, in the median round.
     round_trip_ns: u64,
 }
 

@@ -1,20 +1,31 @@
 //! Timing workers that drain a ring which the software 82599 has filled beforehand.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ixy_experiments::{BusyWork, cache_line_round_trip, interleaved, median, pin_to_core};
+use ixy_experiments::{BusyWork, median};
 use ixy_nf::emu::SoftNic;
 use ixy_nf::{Batch, Pool, Port, PortConfig, Rss, RxQueue};
+
+use crate::partner::Partner;
 
 const RING: usize = 8192;
 const BURST: usize = 32;
 
 /// Rounds after the timed ones, in which verdicts are written down and compared.
 const CHECKED_ROUNDS: usize = 2;
+
+/// A line's round trip between two cores that share a cache. It is shorter between the hardware
+/// threads of one core.
+const NEAR: Range<Duration> = Duration::from_nanos(45)..Duration::from_nanos(200);
+/// Other rounds may outnumber the wanted near ones by this factor, and are then reported instead.
+const PATIENCE: usize = 4;
+/// After such a round, the host gets so many chances to move the cores.
+const NAPS: usize = 20;
 
 /// The stateful part of a worker. It is given each batch and the time.
 pub type Task = Box<dyn FnMut(&Batch, Duration, &mut Verdicts) -> Result<()> + Send>;
@@ -58,6 +69,34 @@ struct Worker {
     verdicts: Verdicts,
 }
 
+impl Worker {
+    /// Begins when nobody is `absent` any more. Returns its frames, its start and its end.
+    fn drain(
+        &mut self,
+        work: BusyWork,
+        epoch: Instant,
+        absent: &AtomicUsize,
+    ) -> Result<(usize, Instant, Instant)> {
+        let Self { rx, batch, task, verdicts } = self;
+        absent.fetch_sub(1, Ordering::AcqRel);
+        while absent.load(Ordering::Acquire) > 0 {
+            std::hint::spin_loop();
+        }
+        let (start, mut frames) = (Instant::now(), 0);
+        while rx.recv(batch)? > 0 {
+            // As the runner's handler for SCR does, and here for every technique alike.
+            std::hint::black_box(batch.iter().fold(0, |sum, frame| sum ^ frame[0]));
+            // A real worker reads the clock, which takes time.
+            std::hint::black_box(epoch.elapsed());
+            task(batch, time_of(batch.claim().map_or(0, |claim| claim.start())), verdicts)?;
+            work.run(batch.len());
+            frames += batch.len();
+            batch.clear();
+        }
+        Ok((frames, start, Instant::now()))
+    }
+}
+
 /// One technique, on a NIC of its own.
 pub struct Rig {
     nic: SoftNic,
@@ -94,54 +133,31 @@ impl Rig {
     }
 
     /// Fills the ring and drains it. Returns millions of packets per second.
-    fn round(&mut self, second_core: usize) -> Result<f64> {
+    fn round(&mut self, partner: &Partner) -> Result<f64> {
         let sent = (self.source)(&self.nic);
         while self.nic.step() {}
-        let (work, epoch, absent) = (self.work, self.epoch, AtomicUsize::new(self.workers.len()));
-        let drain = |Worker { rx, batch, task, verdicts }: &mut Worker| -> Result<(usize, Instant, Instant)> {
-            absent.fetch_sub(1, Ordering::AcqRel);
-            while absent.load(Ordering::Acquire) > 0 {
-                std::hint::spin_loop();
-            }
-            let (start, mut frames) = (Instant::now(), 0);
-            while rx.recv(batch)? > 0 {
-                // As the runner's handler for SCR does, and here for every technique alike.
-                std::hint::black_box(batch.iter().fold(0, |sum, frame| sum ^ frame[0]));
-                // A real worker reads the clock, which takes time.
-                std::hint::black_box(epoch.elapsed());
-                task(batch, time_of(batch.claim().map_or(0, |claim| claim.start())), verdicts)?;
-                work.run(batch.len());
-                frames += batch.len();
-                batch.clear();
-            }
-            Ok((frames, start, Instant::now()))
+        let (work, epoch) = (self.work, self.epoch);
+        let absent = Arc::new(AtomicUsize::new(self.workers.len()));
+        let (frames, start, end) = if self.workers.len() == 1 {
+            self.workers[0].drain(work, epoch, &absent)?
+        } else {
+            let (mut second, also_absent) = (self.workers.remove(1), absent.clone());
+            let ((theirs, second), ours) = partner.beside(
+                move || (second.drain(work, epoch, &also_absent), second),
+                || self.workers[0].drain(work, epoch, &absent),
+            )?;
+            self.workers.push(second);
+            let (ours, theirs) = (ours?, theirs?);
+            (ours.0 + theirs.0, ours.1.min(theirs.1), ours.2.max(theirs.2))
         };
-        let (first, second) = self.workers.split_at_mut(1);
-        let (ours, theirs) = thread::scope(|scope| {
-            // A new thread starts on its parent's core, so the parent sleeps until it has moved.
-            let (moved, has_moved) = std::sync::mpsc::channel();
-            let peer = second.first_mut().map(move |worker| {
-                scope.spawn(move || {
-                    let pinned = pin_to_core(second_core);
-                    drop(moved);
-                    drain(worker).and_then(|result| pinned.map(|()| result))
-                })
-            });
-            let _: Result<(), _> = has_moved.recv();
-            (drain(&mut first[0]), peer.map(|peer| peer.join().expect("no worker panics")))
-        });
-        let (mut frames, mut start, mut end) = ours?;
-        if let Some(peer) = theirs.transpose()? {
-            (frames, start, end) = (frames + peer.0, start.min(peer.1), end.max(peer.2));
-        }
         ensure!(frames == sent, "the workers got {frames} of {sent} frames");
         Ok(frames as f64 / (end - start).as_secs_f64() / 1e6)
     }
 
     /// The verdicts of further rounds, by frame. None if the technique promises no sequential ones.
-    fn verdicts(&mut self, second_core: usize) -> Result<Vec<(u64, u64)>> {
+    fn verdicts(&mut self, partner: &Partner) -> Result<Vec<(u64, u64)>> {
         self.workers.iter_mut().for_each(|worker| worker.verdicts.0 = Some(Vec::new()));
-        (0..CHECKED_ROUNDS).try_for_each(|_| self.round(second_core).map(drop))?;
+        (0..CHECKED_ROUNDS).try_for_each(|_| self.round(partner).map(drop))?;
         let workers = self.workers.iter_mut().filter_map(|worker| worker.verdicts.0.take());
         let mut verdicts: Vec<_> = workers.flatten().collect();
         verdicts.sort_unstable();
@@ -151,7 +167,7 @@ impl Rig {
 
 /// How rigs are compared.
 pub struct Bench {
-    pub cores: [usize; 2],
+    pub partner: Partner,
     pub rounds: usize,
 }
 
@@ -160,32 +176,69 @@ pub struct Comparison {
     pub one_worker: f64,
     /// Each other rig's median ratio to that baseline in the same round.
     pub speedups: Vec<f64>,
-    /// Of a cache line: the slower of the times before and after.
+    /// Of a cache line, in the median round.
     pub round_trip_ns: u64,
 }
 
 impl Bench {
     /// The first two rigs are baselines, and the first has the verdicts that the others must give.
     pub fn compare(&self, mut rigs: Vec<Rig>) -> Result<Comparison> {
-        let round_trip = || cache_line_round_trip(self.cores[0], self.cores[1]);
-        let before = round_trip()?;
-        let indices: Vec<_> = (0..rigs.len()).collect();
-        let rounds = interleaved(self.rounds, &indices, |&rig| rigs[rig].round(self.cores[1]))?;
-        let round_trip_ns = before.max(round_trip()?).as_nanos() as u64;
-
-        let expected = rigs[0].verdicts(self.cores[1])?;
+        let rounds = self.rounds(&mut rigs)?;
+        let expected = rigs[0].verdicts(&self.partner)?;
         ensure!(!expected.is_empty(), "the baseline gave no verdicts");
         for (index, rig) in rigs.iter_mut().enumerate().skip(1) {
-            let verdicts = rig.verdicts(self.cores[1])?;
+            let verdicts = rig.verdicts(&self.partner)?;
             let agree = verdicts.is_empty() || verdicts == expected;
             ensure!(agree, "the verdicts of technique {index} are not those of a sequential run");
         }
 
-        let rate = |rig: usize| median(rounds[rig].iter().copied());
+        let rate = |rig: usize| median(rounds.iter().map(|round| round.rates[rig]));
         let base = usize::from(rate(1) > rate(0));
-        let speedup =
-            |rates: &Vec<f64>| median(rates.iter().zip(&rounds[base]).map(|(it, base)| it / base));
-        let speedups = rounds[2..].iter().map(speedup).collect();
-        Ok(Comparison { one_worker: rate(base), speedups, round_trip_ns })
+        let speedup = |rig| median(rounds.iter().map(|round| round.rates[rig] / round.rates[base]));
+        let round_trip_ns =
+            median(rounds.iter().map(|round| round.round_trip.as_nanos() as f64)) as u64;
+        Ok(Comparison {
+            one_worker: rate(base),
+            speedups: (2..rigs.len()).map(speedup).collect(),
+            round_trip_ns,
+        })
     }
+
+    /// A host moves virtual processors about. So rounds are sorted by whether the cores shared a
+    /// cache throughout, and those of one sort are returned: the near ones, if enough come soon.
+    fn rounds(&self, rigs: &mut [Rig]) -> Result<Vec<Round>> {
+        let (mut near, mut others) = (Vec::new(), Vec::new());
+        while near.len() < self.rounds && others.len() < PATIENCE * self.rounds {
+            let (mut rates, mut trips) = (Vec::new(), vec![self.partner.round_trip()?]);
+            for rig in &mut *rigs {
+                rates.push(rig.round(&self.partner)?);
+                trips.push(self.partner.round_trip()?);
+            }
+            match trips.iter().find(|trip| !NEAR.contains(trip)) {
+                None => near.push(Round { rates, round_trip: trips[0] }),
+                Some(&round_trip) => {
+                    others.push(Round { rates, round_trip });
+                    self.wait_for_near_cores()?;
+                }
+            }
+        }
+        Ok(if near.len() == self.rounds { near } else { others })
+    }
+
+    fn wait_for_near_cores(&self) -> Result<()> {
+        for _ in 0..NAPS {
+            if NEAR.contains(&self.partner.round_trip()?) {
+                break;
+            }
+            self.partner.nap()?;
+        }
+        Ok(())
+    }
+}
+
+struct Round {
+    /// For each rig, in millions of packets per second.
+    rates: Vec<f64>,
+    /// Of a cache line.
+    round_trip: Duration,
 }
