@@ -1,6 +1,5 @@
-//! What every kind of Linux port does alike.
+//! What every kind of Linux port does alike, beyond the suite in `tests/ports`.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,15 +8,12 @@ use nix::sys::signal::Signal;
 
 use crate::rig::*;
 use crate::support::netns::{DEADLINE, Namespace, ipv4, ipv6, pattern};
-use crate::support::{spawn, wait_until, while_frozen};
+use crate::support::{spawn, wait_until};
 
 on_each_kind!(
     frames_pass_unchanged_and_our_own_are_not_seen,
-    workers_share_the_queue,
-    an_idle_worker_that_is_frozen_stops_no_other,
     the_address_and_the_mtu_follow_the_interface,
     each_frame_is_delivered_or_counted,
-    an_empty_pool_loses_nothing_silently,
     flows_are_selected_and_the_kernel_keeps_working,
     exceptions_stay_with_the_kernel_in_both_directions,
     protocols_and_addresses_are_selected,
@@ -28,7 +24,7 @@ on_each_kind!(
     an_interface_that_has_been_away_fails_the_port,
     the_link_may_go_down_come_back_and_vanish,
     a_reset_takes_the_next_interface_of_that_name,
-    a_stop_wakes_sleepers_and_a_reset_keeps_the_ids,
+    a_frame_that_comes_during_a_stop_is_not_received,
     promiscuous_mode_and_buffers_are_given_back,
 );
 
@@ -60,64 +56,6 @@ fn frames_pass_unchanged_and_our_own_are_not_seen(name: &str) {
     assert_eq!((counters.rx_packets, counters.tx_packets), (12, 12));
     assert_eq!(counters.rx_bytes, 6 * (60 + 1514) + 2 * 7 * 4);
     assert_eq!(counters.tx_bytes, counters.rx_bytes);
-}
-
-fn workers_share_the_queue(name: &str) {
-    const FRAMES: usize = 5000;
-    let pair = Pair::silent("");
-    let first_id = 0_u64.wrapping_sub(1024);
-    let near =
-        End::try_open(&pair.near, name, &pool(), &config(|c| c.first_id = first_id)).unwrap();
-    let mut far = End::open(&pair.far, "af_packet:eth0");
-    let (received, start) = (AtomicUsize::new(0), Instant::now());
-    let seen = [const { AtomicBool::new(false) }; FRAMES];
-    let in_time = || assert!(start.elapsed() < DEADLINE * 2, "{:?}", near.control.counters());
-    let work = || {
-        let mut batch = near.pool.batch(5);
-        while received.load(Relaxed) < FRAMES {
-            if near.rx.recv(&mut batch).unwrap() == 0 {
-                in_time();
-                near.rx.wait(Duration::from_millis(10)).unwrap();
-            }
-            for frame in batch.iter() {
-                assert_eq!(frame.id(), Some(first_id.wrapping_add(number_of(&frame).into())));
-                assert_eq!(frame[18..], pattern(600));
-                assert!(!seen[number_of(&frame) as usize].swap(true, Relaxed));
-            }
-            received.fetch_add(batch.len(), Relaxed);
-            batch.clear();
-        }
-    };
-    thread::scope(|scope| {
-        for _ in 0..3 {
-            scope.spawn(work);
-        }
-        for number in 0..FRAMES {
-            // By the oldest frame: a worker that is preempted inside its claim holds up the ring.
-            while number >= 30 && !seen[number - 30].load(Relaxed) {
-                in_time();
-                thread::sleep(Duration::from_micros(50));
-            }
-            far.send(&frame(number as u32, 618));
-        }
-    });
-    assert_eq!(near.control.counters().rx_packets, FRAMES as u64);
-}
-
-fn an_idle_worker_that_is_frozen_stops_no_other(name: &str) {
-    let pair = Pair::silent("");
-    let (near, mut far) = pair.ends(name);
-    let (rx, mut batch) = (near.rx.clone(), near.pool.batch(32));
-    let poll = move || assert_eq!(rx.recv(&mut batch).unwrap(), 0);
-    let mut number = 0;
-    // In all, more than a lap of the ring.
-    while_frozen(20, poll, || {
-        for _ in 0..4 {
-            number += 1;
-            far.send(&frame(number, 60));
-            assert_eq!(number_of(&near.receive()), number);
-        }
-    });
 }
 
 fn the_address_and_the_mtu_follow_the_interface(name: &str) {
@@ -154,23 +92,6 @@ fn each_frame_is_delivered_or_counted(name: &str) {
     assert!(counters.rx_dropped.get("rx_stopped") > 0, "{counters:?}");
     let tx_dropped: Vec<_> = counters.tx_dropped.iter().collect();
     assert_eq!(tx_dropped, [("tx_malformed", 1), ("tx_oversize", 1)]);
-}
-
-fn an_empty_pool_loses_nothing_silently(name: &str) {
-    let pair = Pair::silent("");
-    let (mut near, mut far) = pair.ends(name);
-    let hoard: Vec<_> = std::iter::from_fn(|| near.pool.frame(60).ok()).collect();
-    (0..10).for_each(|number| far.send(&frame(number, 60)));
-    wait_until("the shortage is counted", || {
-        near.rx.recv(&mut near.batch).unwrap();
-        near.control.counters().pool_empty > 0
-    });
-    drop(hoard);
-    wait_until("all frames are in", || {
-        near.rx.recv(&mut near.batch).unwrap();
-        near.batch.len() == 10
-    });
-    assert!(near.batch.iter().map(|frame| number_of(&frame)).eq(0..10));
 }
 
 fn flows_are_selected_and_the_kernel_keeps_working(name: &str) {
@@ -405,32 +326,15 @@ fn a_reset_takes_the_next_interface_of_that_name(name: &str) {
     assert_eq!(pool.available(), pool.capacity());
 }
 
-fn a_stop_wakes_sleepers_and_a_reset_keeps_the_ids(name: &str) {
+fn a_frame_that_comes_during_a_stop_is_not_received(name: &str) {
     let pair = Pair::silent("");
-    let (mut near, mut far) = pair.ends(name);
-    far.send(&frame(0, 60));
-    assert_eq!(near.receive().id(), Some(0));
-    let rx = near.rx.clone();
-    let sleeper = thread::spawn(move || {
-        loop {
-            match rx.wait(DEADLINE) {
-                Ok(woken) => assert!(woken),
-                Err(error) => return error.kind(),
-            }
-        }
-    });
-    near.expect_idle();
+    let (near, mut far) = pair.ends(name);
     near.control.stop().unwrap();
-    assert_eq!(sleeper.join().unwrap(), ErrorKind::Stopped);
     far.send(&frame(1, 60));
-
     near.control.reset().unwrap();
     near.expect_idle();
     far.send(&frame(2, 60));
-    wait_until("a frame comes", || near.rx.recv(&mut near.batch).unwrap() > 0);
-    let (claim, frame) = (near.batch.claim().unwrap(), near.batch.pop().unwrap());
-    assert_eq!((claim.start(), number_of(&frame)), (1, 2));
-    assert_eq!(frame.id(), Some(claim.end() - 1));
+    assert_eq!(number_of(&near.receive()), 2);
 }
 
 fn promiscuous_mode_and_buffers_are_given_back(name: &str) {

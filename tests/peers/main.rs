@@ -2,12 +2,12 @@
 #![cfg(all(feature = "memif", feature = "virtio"))]
 
 mod back_end;
+mod both;
 mod memif;
 mod memif_client;
 mod rig;
 mod socket;
 mod sockets;
-mod suite;
 #[path = "../support/mod.rs"]
 mod support;
 mod testpmd;

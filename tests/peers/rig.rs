@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ixy_nf::{Batch, Frame, Pool, PortConfig, PortControl, Result, RxQueue, TxQueue};
+use ixy_nf::{Batch, Frame, Pool, Port, PortConfig, PortControl, Result, RxQueue, TxQueue};
 use nix::sys::socket::SockType;
 use tempfile::TempDir;
 
@@ -112,8 +112,16 @@ pub struct End {
 
 impl End {
     pub fn open(name: &str, mtu: usize, config: &PortConfig) -> Result<Self> {
+        Self::open_with(mtu, config, |pool| ixy_nf::open(name, pool, config))
+    }
+
+    pub fn open_with(
+        mtu: usize,
+        config: &PortConfig,
+        open: impl FnOnce(&Pool) -> Result<Port>,
+    ) -> Result<Self> {
         let pool = Pool::builder().mtu(mtu).buffers(1024).build()?;
-        let mut port = ixy_nf::open(name, &pool, config)?;
+        let mut port = open(&pool)?;
         let rx = (0..config.rx_queues).map(|queue| port.rx_queue(queue)).collect::<Result<_>>()?;
         let tx = (0..config.tx_queues).map(|queue| port.tx_queue(queue)).collect::<Result<_>>()?;
         Ok(Self { control: port.control(), rx, tx, batch: pool.batch(32), pool })

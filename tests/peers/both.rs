@@ -1,13 +1,13 @@
-//! What every port must do, on each protocol and in each role.
+//! What memif and virtio_user do alike in each role, beyond the suite in `tests/ports`.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ixy_nf::{ErrorKind, MacAddress};
+use ixy_nf::MacAddress;
 
 use crate::rig::*;
-use crate::support::{DEADLINE, wait_until, while_frozen};
+use crate::support::DEADLINE;
 
 macro_rules! on_each_kind {
     ($($body:ident),* $(,)?) => {$(
@@ -28,16 +28,14 @@ macro_rules! on_each_kind {
 
 on_each_kind!(
     frames_of_every_size_pass_unchanged,
-    workers_share_the_queue,
-    an_idle_worker_that_is_frozen_stops_no_other,
+    workers_share_a_queue_of_long_frames,
     each_queue_has_its_own_ring_and_spare_senders_share,
     each_frame_is_delivered_or_counted,
-    an_empty_pool_loses_nothing,
-    checksums_are_finished,
+    frames_wait_in_the_ring_while_the_pool_is_empty,
     addresses_are_filtered,
     an_armed_queue_is_woken_by_the_peer,
     the_peer_may_come_late_go_and_come_back,
-    a_stop_wakes_sleepers_and_a_reset_keeps_the_ids,
+    what_comes_after_receiving_has_stopped_is_counted,
 );
 
 /// With memif the long ones are chains, of which several cross the end of the ring.
@@ -60,7 +58,7 @@ fn frames_of_every_size_pass_unchanged(rig: &Rig) {
     assert_eq!([counters.rx_bytes, counters.tx_bytes], [bytes; 2]);
 }
 
-fn workers_share_the_queue(rig: &Rig) {
+fn workers_share_a_queue_of_long_frames(rig: &Rig) {
     const FRAMES: usize = 3000;
     let first_id = 0_u64.wrapping_sub(1024);
     let near = End::open(&rig.name(), 3000, &config(|config| config.first_id = first_id)).unwrap();
@@ -92,21 +90,6 @@ fn workers_share_the_queue(rig: &Rig) {
         (0..FRAMES as u32).for_each(|number| far.send(&numbered(number)));
     });
     assert_eq!(near.control.counters().rx_packets, FRAMES as u64);
-}
-
-fn an_idle_worker_that_is_frozen_stops_no_other(rig: &Rig) {
-    let (near, mut far) = rig.ends();
-    let (rx, mut batch) = (near.rx[0].clone(), near.pool.batch(32));
-    let poll = move || assert_eq!(rx.recv(&mut batch).unwrap(), 0);
-    let mut number = 0;
-    // In all, more than a lap of the ring.
-    while_frozen(5, poll, || {
-        for _ in 0..16 {
-            number += 1;
-            far.send(&frame(number, 60));
-            assert_eq!(number_of(&near.frame()), number);
-        }
-    });
 }
 
 fn each_queue_has_its_own_ring_and_spare_senders_share(rig: &Rig) {
@@ -148,7 +131,7 @@ fn each_frame_is_delivered_or_counted(rig: &Rig) {
     assert_eq!((counters.rx_packets, counters.tx_packets), (1, 2));
 }
 
-fn an_empty_pool_loses_nothing(rig: &Rig) {
+fn frames_wait_in_the_ring_while_the_pool_is_empty(rig: &Rig) {
     let (mut near, mut far) = rig.ends();
     let hoard: Vec<_> = std::iter::from_fn(|| near.pool.frame(60).ok()).collect();
     (0..10).for_each(|number| far.send(&frame(number, 60)));
@@ -157,16 +140,6 @@ fn an_empty_pool_loses_nothing(rig: &Rig) {
     drop(hoard);
     near.rx[0].recv(&mut near.batch).unwrap();
     assert!(near.batch.iter().map(|frame| number_of(&frame)).eq(0..10));
-}
-
-fn checksums_are_finished(rig: &Rig) {
-    let (mut near, mut far) = rig.ends();
-    let mut datagram = near.batch.push_bytes(&udp_frame()).unwrap();
-    (datagram[24], datagram[40]) = (0, 0);
-    datagram.request_checksums();
-    near.batch.push_bytes(&frame(0, 60)).unwrap().request_checksums();
-    assert_eq!(near.tx[0].send(&mut near.batch).unwrap(), 2);
-    assert_eq!([far.receive(), far.receive()], [udp_frame(), frame(0, 60)]);
 }
 
 fn addresses_are_filtered(rig: &Rig) {
@@ -245,32 +218,18 @@ fn the_peer_may_come_late_go_and_come_back(rig: &Rig) {
     assert_eq!(near.pool.available(), near.pool.capacity());
 }
 
-fn a_stop_wakes_sleepers_and_a_reset_keeps_the_ids(rig: &Rig) {
-    let (mut near, mut far) = rig.ends();
+fn what_comes_after_receiving_has_stopped_is_counted(rig: &Rig) {
+    let (near, mut far) = rig.ends();
     far.send(&frame(0, 60));
     near.control.stop_receiving().unwrap();
     far.send(&frame(1, 60));
     assert_eq!(near.frame().id(), Some(0));
-    let rx = near.rx[0].clone();
-    let sleeper = thread::spawn(move || {
-        loop {
-            match rx.wait(DEADLINE) {
-                Ok(woken) => assert!(woken),
-                Err(error) => return error.kind(),
-            }
-        }
-    });
     near.expect_idle();
     near.control.stop().unwrap();
-    assert_eq!(sleeper.join().unwrap(), ErrorKind::Stopped);
-    assert_eq!(near.tx[0].send(&mut near.batch).unwrap_err().kind(), ErrorKind::Stopped);
     assert_eq!(near.rx_dropped(), [("rx_stopped", 1)]);
     drop(far);
 
     near.control.reset().unwrap();
     rig.far(&near).send(&frame(2, 60));
-    wait_until("a frame comes", || near.rx[0].recv(&mut near.batch).unwrap() > 0);
-    let (claim, frame) = (near.batch.claim().unwrap(), near.batch.pop().unwrap());
-    assert_eq!((claim.start(), number_of(&frame)), (1, 2));
-    assert_eq!(frame.id(), Some(claim.end() - 1));
+    assert_eq!(number_of(&near.frame()), 2);
 }
