@@ -55,7 +55,7 @@ impl PortControl {
         self.port.state.mtu()
     }
 
-    /// What the device behind the port can do.
+    /// What the device on which the port was opened can do.
     pub fn capabilities(&self) -> Capabilities {
         self.port.traits.capabilities
     }

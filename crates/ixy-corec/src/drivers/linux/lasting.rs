@@ -86,7 +86,9 @@ impl<S: Source> Lasting<S> {
     /// Closes the old sockets, whose buffers the new ones need.
     fn retire(&mut self) -> Result<()> {
         self.retired.extend(self.receivers.iter().filter_map(|queue| queue.current.swap(None)));
-        self.senders.iter().for_each(|queue| drop(lock(&queue.current).take()));
+        // Closing a socket takes milliseconds, so it must not happen under a sender's lock.
+        let senders = Vec::from_iter(self.senders.iter().map(|queue| lock(&queue.current).take()));
+        drop(senders);
         self.driver = None;
         let deadline = Instant::now() + LEAVE_DEADLINE;
         while self.retired.iter_mut().any(|queue| Arc::get_mut(queue).is_none()) {
@@ -143,6 +145,8 @@ impl<S: Source> Driver for Lasting<S> {
             Err(error) if error.kind() == ErrorKind::DeviceGone => self.site.port.fail(error),
             restarted => return restarted,
         }
+        // Frames may have been queued until the failure was known, and have to be counted.
+        let _ = self.stop(false);
         self.retire()?;
         let (site, bind) = (&self.site, &self.bind);
         let binding = site.if_present(|| bind(site))?;
