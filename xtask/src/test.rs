@@ -7,13 +7,13 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --workspace --all-targets --all-features -- -D warnings").run()?;
     cmd!(shell, "cargo clippy -p ixy-nf --no-default-features -- -D warnings").run()?;
+    cmd!(shell, "cargo run -p ixy-cycles").run()?;
     // This includes the programs of each release, in xtask/released.
     cmd!(shell, "cargo test --workspace --all-features").run()?;
     with_quirks(shell)?;
     cmd!(shell, "cargo run -p ixy-api").run()?;
     loom(shell)?;
-    optimised(shell)?;
-    Ok(cmd!(shell, "cargo run -p ixy-cycles").run()?)
+    optimised(shell)
 }
 
 /// The driver tests for both chips have just run with all quirks too. Those for one chip now do.

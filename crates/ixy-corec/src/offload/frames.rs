@@ -1,9 +1,9 @@
-//! What lets `ixy-packet` work on this crate's frames and addresses.
+//! What lets `ixy-packet` work on this crate's frames.
 
 use ixy_packet::{Error, Resize};
 
 use super::finish_checksums;
-use crate::{Frame, FrameMut, MacAddress};
+use crate::{Frame, FrameMut};
 
 macro_rules! resizable {
     ($($frame:ty),*) => {$(
@@ -37,10 +37,3 @@ macro_rules! resizable {
 }
 
 resizable!(Frame, FrameMut<'_>);
-
-impl From<MacAddress> for [u8; 6] {
-    #[inline]
-    fn from(address: MacAddress) -> Self {
-        address.0
-    }
-}

@@ -10,6 +10,13 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct MacAddress(pub [u8; 6]);
 
+impl From<MacAddress> for [u8; 6] {
+    #[inline]
+    fn from(address: MacAddress) -> Self {
+        address.0
+    }
+}
+
 impl fmt::Display for MacAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
