@@ -50,6 +50,15 @@ eventually() {
     done
 }
 
+# wait_for_server PORT [COMMAND...]: for TCP. The command, such as `ip netns exec`, says where.
+wait_for_server() {
+    eventually 30 listens "$@"
+}
+
+listens() {
+    [[ -n $("${@:2}" ss -Hltn "sport = $1") ]]
+}
+
 # equal ACTUAL EXPECTED
 equal() {
     [[ $1 == "$2" ]] || fail "got '$1', expected '$2'"

@@ -14,6 +14,7 @@ connect_hosts() {
         ip netns exec "wire$port" sh -c 'echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6'
         ip -n "wire$port" link set "tap$port" up
         ip netns exec "wire$port" nc -ll -p 7 -e cat &
+        wait_for_server 7 ip netns exec "wire$port"
     done
     head -c 1M /dev/urandom >/run/data
 }

@@ -46,11 +46,7 @@ pings() {
 
 echo_server() {
     busybox nc -ll -p 7007 -e cat </dev/null >/dev/null 2>&1 &
-    eventually 10 listens
-}
-
-listens() {
-    [[ -n $(ss -Hltn 'sport = 7007') ]]
+    wait_for_server 7007
 }
 
 # echoes ADDRESS: random bytes go out and come back over TCP. The far end verifies the checksums

@@ -215,6 +215,7 @@ linux_works_again() {
     ip address add 10.0.0.1/24 dev "$interface"
     ip link set "$interface" up
     nc -l -p 7 -e cat &
+    wait_for_server 7
     host traffic_from_0 10.0.0.1
 }
 

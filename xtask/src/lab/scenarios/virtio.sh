@@ -22,6 +22,21 @@ remove_bridge() {
     done
 }
 
+# send_flows ADDRESS: 1,500 datagrams in three flows at a time, which change every fifth of a second.
+send_flows() {
+    ip -n wire0 neighbour replace "$1" lladdr 02:00:00:00:00:00 dev tap0
+    # shellcheck disable=SC2016
+    ip netns exec wire0 bash -c '
+        for flow in {0..15}; do exec {socket}>"/dev/udp/$0/$((1000 + flow))"; sockets+=("$socket"); done
+        for round in {0..99}; do
+            for _ in {1..5}; do
+                for socket in "${sockets[@]:round / 10:3}"; do echo >&"$socket"; done
+            done
+            sleep 0.02
+        done' "$1"
+    ip -n wire0 neighbour delete "$1" dev tap0
+}
+
 # set_link PORT on|off
 set_link() {
     exec 3<>/dev/tcp/127.0.0.1/4444
@@ -82,6 +97,13 @@ forwards() {
     stop_forwarder
 }
 
+buckets_move() {
+    start_forwarder "$NIC0" --steer balanced --poll interrupt
+    host send_flows 10.0.0.99
+    stop_forwarder
+    jq -e '.counters.bucket_moves > 0 and .rx_packets >= 1500 and all(.workers[]; .packets > 0)' /tmp/report.json
+}
+
 follows_the_link() {
     host set_link 2 off
     start_forwarder "$NIC0" "$NIC2" --poll interrupt
@@ -127,6 +149,7 @@ check "ping and TCP by polling" forwards 2 --poll busy
 check "ping and TCP by interrupt" forwards 2 --poll interrupt
 check "ping and TCP in order" forwards 2 --ordered --poll interrupt
 check "ping and TCP on two queues" forwards 1 --queues 2 --poll metronome
+check "balanced steering moves buckets" buckets_move
 check "the forwarder starts again after kill -9 under load" survives_kill
 check "a link may be down at the start, and its changes are reported" follows_the_link
 check "an unbind request ends the port" yields_to_an_unbind_request

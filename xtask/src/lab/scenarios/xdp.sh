@@ -18,6 +18,7 @@ connect_hosts() {
             lladdr "02:00:00:00:01:0$((1 - port))" dev "tap$port"
     done
     ip netns exec wire1 nc -ll -p 7 -e cat </dev/null >/dev/null 2>&1 &
+    wait_for_server 7 ip netns exec wire1
     head -c 64M /dev/urandom >/run/data
 }
 
@@ -190,6 +191,7 @@ add_hosts() {
         ip -n "$name" link set eth0 up
     done
     ip netns exec right busybox nc -ll -p 7 -e cat </dev/null >/dev/null 2>&1 &
+    wait_for_server 7 ip netns exec right
     head -c 1M /dev/urandom >/tmp/data
 }
 
