@@ -58,24 +58,36 @@ fn bad_settings_get_one_error() {
     assert!(run(&mut stateful("ddos --capacity 0")).error().contains("--capacity"));
 }
 
+/// Runs a program on a frame each of so many flows. Returns its report and its peak memory in kB.
+fn with_peak_memory(program: &str, flows: u32) -> (Value, u64) {
+    let port = format!("emu:82599,gen=60,flows={flows},count={flows}");
+    let process =
+        spawn(&mut stateful(&format!("{program} {port} --poll interrupt --timeout 1000")));
+    let mut peak = 0;
+    // A process that has ended has no such line.
+    wait_until("the flows are through", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        line.map(|line| peak = line.trim_end_matches("kB").trim().parse().unwrap()).is_none()
+    });
+    let report = process.wait().json();
+    assert_eq!(report["rx_packets"], flows);
+    (report, peak)
+}
+
 #[test]
 fn ten_million_new_sources_leave_memory_flat() {
-    let peak_kilobytes = |sources: u32| {
-        let port = format!("emu:82599,gen=60,flows={sources},count={sources}");
-        let arguments =
-            format!("ddos {port} --workers 2 --poll interrupt --timeout 1000 --capacity 4096");
-        let process = spawn(&mut stateful(&arguments));
-        let mut peak = 0;
-        // A process that has ended has no such line.
-        wait_until("the sources are through", || {
-            let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-            line.map(|line| peak = line.trim_end_matches("kB").trim().parse().unwrap()).is_none()
-        });
-        let report = process.wait().json();
-        assert_eq!((&report["rx_packets"], &report["tracked"]), (&json!(sources), &json!(4096)));
+    let [few, many] = [500_000, 10_000_000].map(|sources| {
+        let (report, peak) = with_peak_memory("ddos --workers 2 --capacity 4096", sources);
+        assert_eq!(report["tracked"], 4096);
         peak
-    };
-    let (few, many): (u64, u64) = (peak_kilobytes(500_000), peak_kilobytes(10_000_000));
+    });
     assert!(many < few + 4096, "from {few} kB to {many} kB");
+}
+
+#[test]
+fn a_million_flows_fit_into_160_mib() {
+    let (report, peak) = with_peak_memory("heavy-hitter --capacity 1048576", 1_000_000);
+    assert_eq!(report["tracked"], 1_000_000);
+    assert!(peak < 160 << 10, "{peak} kB");
 }
