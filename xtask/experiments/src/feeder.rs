@@ -1,6 +1,6 @@
 //! Timing workers on a software NIC, with the NIC's own work left out.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -20,13 +20,17 @@ pub struct Feeder {
     refilling: AtomicBool,
     /// When the current filling began, and the nanoseconds a packet of the earlier ones.
     times: Mutex<(Instant, Vec<f64>)>,
+    /// The refilling worker makes it 1, and a waiting one 0.
+    ball: AtomicU32,
+    round_trips: Mutex<Vec<Duration>>,
 }
 
 impl Feeder {
     /// The first of `nics` is fed from its source, and frames may leave by any.
     pub fn new(nics: Vec<SoftNic>, ring_size: usize, fillings: usize) -> Arc<Self> {
         let (fill, times) = (ring_size as u64 / 2, Mutex::new((Instant::now(), Vec::new())));
-        Arc::new(Self { nics, fill, fillings, refilling: AtomicBool::new(false), times })
+        let (refilling, ball, round_trips) = Default::default();
+        Arc::new(Self { nics, fill, fillings, refilling, times, ball, round_trips })
     }
 
     /// The NIC that is fed.
@@ -93,15 +97,40 @@ impl Feeder {
         }
         self.refilling.store(true, Ordering::SeqCst);
         self.refill();
+        self.time_round_trip();
         *began = Instant::now();
         self.refilling.store(false, Ordering::Release);
         true
+    }
+
+    fn time_round_trip(&self) {
+        const TRIPS: u32 = 50;
+        const PATIENCE: u32 = 10_000;
+        let start = Instant::now();
+        for _ in 0..TRIPS {
+            self.ball.store(1, Ordering::Relaxed);
+            // A lone worker gets no answer.
+            if !(0..PATIENCE).any(|_| self.ball.load(Ordering::Relaxed) == 0) {
+                return;
+            }
+        }
+        self.round_trips.lock().unwrap().push(start.elapsed() / TRIPS);
+    }
+
+    /// The median time that a cache line took between the workers and back, if there were several.
+    pub fn round_trip(&self) -> Option<Duration> {
+        let trips = &mut *self.round_trips.lock().unwrap();
+        trips.sort_unstable();
+        trips.get(trips.len() / 2).copied()
     }
 
     /// Keeps a second worker from working while the clock is stopped.
     #[inline]
     pub fn wait_for_refill(&self) {
         while self.refilling.load(Ordering::Acquire) {
+            if self.ball.load(Ordering::Relaxed) == 1 {
+                self.ball.store(0, Ordering::Relaxed);
+            }
             std::hint::spin_loop();
         }
     }

@@ -11,7 +11,7 @@ mod statistics;
 mod table;
 
 pub use feeder::Feeder;
-pub use machine::{BusyWork, cache_line_round_trip, cores, pin_to_core, thread_cpu_time};
+pub use machine::{BusyWork, NEAR, cache_line_round_trip, cores, pin_to_core, thread_cpu_time};
 pub use plot::{Plot, PlotFolder};
 pub use statistics::{interleaved, interleaved_medians, median, percentile};
 pub use table::Table;

@@ -1,6 +1,7 @@
 //! Cores, and work to give them.
 
 use std::hint::{black_box, spin_loop};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -40,6 +41,10 @@ pub fn pin_to_core(core: usize) -> Result<()> {
 pub fn thread_cpu_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has this clock").into()
 }
+
+/// A line's round trip between two cores that share a cache. It is shorter between the hardware
+/// threads of one core.
+pub const NEAR: Range<Duration> = Duration::from_nanos(45)..Duration::from_nanos(200);
 
 /// The time for a cache line to go from one core to another and back. On a virtual machine it
 /// changes as the host moves the cores, so record it beside each result. Takes a few milliseconds.

@@ -54,7 +54,7 @@ fn main() -> Result<()> {
         println!("Latency at 1 us of work a packet, in us: median / 99th percentile\n\n{table}");
     }
     if wanted(Part::Scaling) {
-        println!("Workers on one queue, in Mpps\n\n{}", scaling::scaling(rounds)?);
+        println!("Workers on one queue\n\n{}", scaling::scaling(rounds)?);
     }
     if wanted(Part::Tcp) {
         println!("TCP between Linux hosts\n\n{}", tcp::completion_times(rounds)?);

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use etherparse::PacketBuilder;
-use ixy_experiments::{Feeder, Table, cores, interleaved_medians};
+use ixy_experiments::{Feeder, NEAR, Table, cores, interleaved, median};
 use ixy_nf::emu::wire::{Next, Source};
 use ixy_nf::emu::{Chip, Nic, SoftNic};
 use ixy_nf::net::{Setting, SettingsFile};
@@ -32,13 +32,21 @@ const FILLINGS: usize = 60;
 
 pub fn scaling(rounds: usize) -> Result<Table> {
     let router = Router::new(full_table()?);
-    let mut table = Table::new(["Function", "One", "Two", "Ratio", "Two, ordered", "Ratio"]);
+    let mut table = Table::new([
+        "Function",
+        "Cores",
+        "One worker, Mpps",
+        "Two over one",
+        "Runs",
+        "The same, ordered",
+        "Runs",
+    ]);
     let router = || router.clone();
-    table.row(compare(rounds, "Router, a million routes", (1, 60), router)?);
+    compare(&mut table, rounds, "Router, a million routes", (1, 60), router)?;
     let keys = key_file::parse(&ixy_nf::net::SettingsFile::new("keys", TUNNEL))?;
     let database = Arc::new(Database::new(keys, None)?);
     for size in [60, 1400] {
-        table.row(compare(rounds, "IPsec gateway", (2, size), || Gateway::new(database.clone()))?);
+        compare(&mut table, rounds, "IPsec gateway", (2, size), || Gateway::new(database.clone()))?;
     }
     Ok(table)
 }
@@ -71,14 +79,16 @@ fn destination(rng: &mut fastrand::Rng) -> Ipv4Addr {
     rng.u32(block).into()
 }
 
+/// Adds a row for the runs in which the two cores shared a cache, and one for the others.
 fn compare<H: Handler>(
+    table: &mut Table,
     rounds: usize,
     name: &str,
     (ports, size): (usize, usize),
     make: impl Fn() -> H,
-) -> Result<[String; 6]> {
+) -> Result<()> {
     let variants = [(1, false), (2, false), (2, true)];
-    let mpps = interleaved_medians(rounds, &variants, |&(workers, ordered)| {
+    let runs = interleaved(rounds, &variants, |&(workers, ordered)| {
         let source = Scattered { rng: fastrand::Rng::with_seed(2), size, frame: Vec::new() };
         let model = Nic::builder(Chip::I82599).mac_address(OWN_MAC).source(Box::new(source));
         let mut nics = vec![SoftNic::new("emu:82599", model.build()?)];
@@ -101,11 +111,22 @@ fn compare<H: Handler>(
             })
         });
         running?.join()?;
-        Ok(1e3 / feeder.nanoseconds_per_packet()?)
+        let is_near = feeder.round_trip().is_some_and(|trip| NEAR.contains(&trip));
+        Ok((1e3 / feeder.nanoseconds_per_packet()?, is_near))
     })?;
-    let cells = [mpps[0], mpps[1], mpps[1] / mpps[0], mpps[2], mpps[2] / mpps[0]];
-    let [a, b, c, d, e] = cells.map(|value| format!("{value:.2}"));
-    Ok([format!("{name}, {size} bytes"), a, b, c, d, e])
+    let one = median(runs[0].iter().map(|&(mpps, _)| mpps));
+    for (label, wanted) in [("Near", true), ("Not near", false)] {
+        let mut row = vec![format!("{name}, {size} bytes"), label.into(), format!("{one:.1}")];
+        for two in &runs[1..] {
+            let pairs = two.iter().zip(&runs[0]).filter(|((_, is_near), _)| *is_near == wanted);
+            let ratios = Vec::from_iter(pairs.map(|((two, _), (one, _))| two / one));
+            let count = ratios.len();
+            let ratio = if count > 0 { format!("{:.2}", median(ratios)) } else { String::new() };
+            row.extend([ratio, count.to_string()]);
+        }
+        table.row(row);
+    }
+    Ok(())
 }
 
 /// Each frame has a random destination.

@@ -1,13 +1,12 @@
 //! Timing workers that drain a ring which the software 82599 has filled beforehand.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ixy_experiments::{BusyWork, median};
+use ixy_experiments::{BusyWork, NEAR, median};
 use ixy_nf::emu::SoftNic;
 use ixy_nf::{Batch, Pool, Port, PortConfig, Rss, RxQueue};
 
@@ -19,9 +18,6 @@ const BURST: usize = 32;
 /// Rounds after the timed ones, in which verdicts are written down and compared.
 const CHECKED_ROUNDS: usize = 2;
 
-/// A line's round trip between two cores that share a cache. It is shorter between the hardware
-/// threads of one core.
-const NEAR: Range<Duration> = Duration::from_nanos(45)..Duration::from_nanos(200);
 /// Other rounds may outnumber the wanted near ones by this factor, and are then reported instead.
 const PATIENCE: usize = 4;
 /// After such a round, the host gets so many chances to move the cores.
