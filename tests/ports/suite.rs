@@ -96,19 +96,24 @@ fn an_idle_worker_that_is_frozen_stops_no_other(wiring: &dyn Wiring) {
 }
 
 fn an_empty_pool_loses_nothing(wiring: &dyn Wiring) {
-    let (mut near, mut far) = wiring.ends();
+    let (near, mut far) = wiring.ends();
     let hoard: Vec<_> = std::iter::from_fn(|| near.pool.frame(60).ok()).collect();
-    (0..10).for_each(|number| far.send(&frame(number, 60)));
+    let (mut batch, mut kept, mut sent) = (near.pool.batch(1), Vec::new(), 0);
+    let mut receive = || {
+        near.rx[0].recv(&mut batch).unwrap();
+        kept.extend(batch.pop());
+        kept.len() as u32
+    };
+    // A port may have buffers in hand, so ten frames wait until those are used up.
     wait_until("the shortage is counted", || {
-        near.rx[0].recv(&mut near.batch).unwrap();
+        let wanted = receive() + 10;
+        (sent..wanted).for_each(|number| far.send(&frame(number, 60)));
+        sent = wanted;
         near.control.counters().pool_empty > 0
     });
     drop(hoard);
-    wait_until("all frames are in", || {
-        near.rx[0].recv(&mut near.batch).unwrap();
-        near.batch.len() == 10
-    });
-    assert!(near.batch.iter().map(|frame| number_of(&frame)).eq(0..10));
+    wait_until("all frames are in", || receive() == sent);
+    assert!(kept.iter().map(|frame| number_of(frame)).eq(0..sent));
 }
 
 fn requested_checksums_are_finished(wiring: &dyn Wiring) {
