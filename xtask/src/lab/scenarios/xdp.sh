@@ -280,6 +280,7 @@ old_kernel() {
     check "AF_PACKET survives a UDP_SEGMENT datagram" survives_a_segmented_datagram
 }
 
-readonly LAP_BYTES=16M
+# Enough for twenty laps without the acknowledgements, whose number varies.
+readonly LAP_BYTES=20M
 host connect_hosts
 "$PART"
